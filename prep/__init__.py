@@ -1,0 +1,40 @@
+"""Preprocess training data once, on Ray Data, into plain Parquet.
+
+Names are imported on first use, so that reading a data set needs no Ray, and preparing one no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from prep.build.job import Job as Job
+    from prep.build.run import run as run
+    from prep.errors import PrepError as PrepError
+    from prep.errors import Reject as Reject
+    from prep.kernels.images import Images as Images
+    from prep.train.dataset import Dataset as Dataset
+    from prep.train.decoder import decoder as decoder
+    from prep.train.loader import Loader as Loader
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Job": "build.job",
+    "run": "build.run",
+    "PrepError": "errors",
+    "Reject": "errors",
+    "Images": "kernels.images",
+    "Dataset": "train.dataset",
+    "decoder": "train.decoder",
+    "Loader": "train.loader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'prep' has no attribute {name!r}")
+    return getattr(import_module(f"prep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,1 @@
+"""From a job to a published data set: plan, build each shard, commit."""

@@ -1,0 +1,55 @@
+"""How a job differs from the one that planned its output."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.build.plan import Plan, content_of, fingerprint, load_inputs
+from prep.errors import PrepError
+from prep.sources.source import Found
+from prep.storage.folder import Folder
+
+_REMEDY = "Choose another output, or pass --overwrite."
+
+
+def check_recipe(output: Folder, saved: dict[str, Any], asked: dict[str, Any]) -> None:
+    """Raise, naming the settings that differ. An `order` that is not yet settled matches any."""
+    differing = [name for name in asked if saved.get(name) != asked[name] and (name, asked[name]) != ("order", None)]
+    if differing:
+        differing = ["kind"] if "kind" in differing else differing
+        then, now = (", ".join(f"{name}={recipe.get(name)}" for name in differing) for recipe in (saved, asked))
+        raise PrepError(f"{output.uri} was built with {then}, but this job asks for {now}. {_REMEDY}")
+
+
+def check_input(output: Folder, plan: Plan, found: Found, layout: str) -> None:
+    """Raise, naming the files that were added, changed or removed since the plan was made."""
+    if fingerprint(found.inputs) != plan.inputs:
+        raise PrepError(
+            f"The input is no longer what {output.uri} was planned from: "
+            f"{_differences(pa.concat_tables(load_inputs(output, plan)), found.inputs)}. "
+            "Restore it, choose another output, or pass --overwrite."
+        )
+    check_recipe(output, {"layout": plan.layout}, {"layout": layout})
+    if content_of(found) != plan.content:
+        raise PrepError(f"{output.uri} was built with other classes or splits than this job finds. {_REMEDY}")
+
+
+def _differences(before: pa.Table, after: pa.Table) -> str:
+    both = before.join(after, "file", join_type="full outer", right_suffix="_now")
+    kinds = {
+        "added": pc.is_null(both["size"]),
+        "removed": pc.is_null(both["size_now"]),
+        "changed": pc.or_(*(pc.not_equal(both[name], both[f"{name}_now"]) for name in ("size", "version"))),
+    }
+    found = {kind: both["file"].filter(mask) for kind, mask in kinds.items()}
+    return "; ".join(
+        f"{kind} {some(files.sort()[:3].to_pylist(), len(files))}" for kind, files in found.items() if len(files)
+    )
+
+
+def some(names: Iterable[str], count: int) -> str:
+    """The first few of `count` names."""
+    shown = list(names)[:3]
+    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")

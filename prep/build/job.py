@@ -1,0 +1,70 @@
+"""What to build, from where, to where."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from prep.errors import PrepError
+from prep.kernels import Kernel
+from prep.settings import check_settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Turn every sample under `input` into a row with `kernel`, and store the rows under `output`."""
+
+    input: str = ""
+    """A folder or a file, local or s3://. Defaults to $PREP_INPUT."""
+    output: str = ""
+    """A new or empty folder, local or s3://, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
+    kernel: Kernel
+    layout: str | None = None
+    """How the input is laid out. By default it is recognised."""
+    splits: tuple[str, ...] | None = None
+    """Build only these splits, each in OUTPUT/<split>. With no names, the input is one data set."""
+    class_order: Literal["natural", "text"] = "natural"
+    """natural puts id_10 after id_9; text is torchvision's order."""
+    classes_from: str | None = None
+    """Number the classes as this finished data set does."""
+    order: Literal["mixed", "source"] | None = None
+    """Of the stored rows. By default mixed, except for IDX files and pairs."""
+    seed: int = 0
+    """For the mixing."""
+    shard_rows: int | None = None
+    """Samples in a shard. By default, up to about 128 MB of rows."""
+    max_rejects: float = 0.01
+    """The share of samples that may be unusable. Unless it is 0, up to 10 always may."""
+    engine: Literal["auto", "ray", "local"] = "auto"
+    """auto uses an attached Ray cluster, or else starts Ray if the work is worth its start-up."""
+    overwrite: bool = False
+    """Replace what prep wrote to the output with another recipe or from another input."""
+
+    def __post_init__(self) -> None:
+        for name in ("input", "output", "classes_from"):
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
+        check_settings(self, "kernel", shard_rows=(1, 10_000_000), max_rejects=(0, 1), seed=(-(2**63), 2**63 - 1))
+        if not hasattr(self.kernel, "converter") or isinstance(self.kernel, type):
+            raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
+
+    def places(self) -> tuple[str, str]:
+        """The input and the output."""
+        found = {
+            name: getattr(self, name) or os.environ.get(f"PREP_{name.upper()}", "") for name in ("input", "output")
+        }
+        if lacking := [name for name, uri in found.items() if not uri]:
+            raise PrepError(
+                f"No {' or '.join(lacking)} was given. Pass {' and '.join(f'--{name}' for name in lacking)}, "
+                f"or set {' and '.join(f'PREP_{name.upper()}' for name in lacking)}."
+            )
+        return found["input"], found["output"]
+
+    def recipe(self) -> dict[str, Any]:
+        """Every setting that changes the output, as it reads back from JSON."""
+        own = {name: getattr(self, name) for name in ("class_order", "order", "seed", "shard_rows")}
+        recipe: dict[str, Any] = msgspec.json.decode(
+            msgspec.json.encode({"kind": self.kernel.kind} | self.kernel.recipe() | own)
+        )
+        return recipe

@@ -1,0 +1,58 @@
+"""From a job to its samples: everything that is decided before the output is touched."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from prep.build.job import Job
+from prep.errors import PrepError, Reject
+from prep.format.manifest import read_classes, read_manifest
+from prep.kernels import Kernel
+from prep.sources import recognise
+from prep.sources.classes import share_classes
+from prep.sources.input import Input
+from prep.sources.source import Found, Source
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder
+
+_FIRST_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Scan:
+    folder: Folder
+    source: Source
+    splits: dict[str, Found]
+    passed_over: int
+
+
+def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
+    given = None
+    if job.classes_from:
+        other = open_folder(job.classes_from, FIRST_CONTACT)
+        given = read_classes(other, read_manifest(other))
+    input = Input(folder, file, output, job.splits, natural=job.order == "source" and job.class_order == "natural")
+    source, files = recognise(input, job.kernel.kind, job.layout)
+    splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}
+    if not splits:
+        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.")
+    if lacking := [name for name in job.splits or () if name not in splits]:
+        has = f"the splits {', '.join(splits)}" if any(splits) else "no splits"
+        raise PrepError(f"{input.uri} has no split named {lacking[0]}: it has {has}.")
+    # Splits that this job leaves out still have their say in the class list.
+    splits = share_classes(splits, job.class_order, given)
+    inputs = list({id(found.inputs): found.inputs for found in splits.values()}.values())
+    passed_over = input.passed_over(sum(map(len, inputs)))
+    return Scan(folder, source, {name: splits[name] for name in job.splits or splits}, passed_over)
+
+
+def settle(job: Job, scanned: Scan, found: Found) -> tuple[Kernel, dict[str, Any]]:
+    """The kernel and the recipe, with what the job left open filled in from the samples."""
+    if found.paired and job.order == "mixed":
+        raise PrepError("These images are pairs, which mixing would part. Leave out --order.")
+    rows = (found.samples.slice(row, 1) for row in range(min(_FIRST_SAMPLES, len(found.samples))))
+    first = (sample.data for row in rows for sample in scanned.source.read(scanned.folder, row))
+    kernel = job.kernel.settle(data for data in first if not isinstance(data, Reject))
+    pa.default_memory_pool().release_unused()
+    return kernel, job.recipe() | {"order": job.order or ("source" if found.ordered or found.paired else "mixed")}

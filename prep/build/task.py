@@ -1,0 +1,130 @@
+"""Building shards: the one routine under every engine."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from prep.build.plan import Planned, load_samples, versions
+from prep.errors import PrepError, Reject
+from prep.format import names
+from prep.format.columns import LABEL, Column
+from prep.format.manifest import to_json
+from prep.format.shard import Account, Receipt, Rejected, describe_shard, write_shard
+from prep.kernels import Kernel
+from prep.sources import source_named
+from prep.sources.source import Sample
+from prep.storage.folder import Bytes, Folder
+
+_MEASURE_EVERY = 256
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the tasks of one data set share."""
+
+    input: Folder
+    output: Folder
+    kernel: Kernel
+    layout: str
+    columns: tuple[Column, ...]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Shards that one CPU builds in a row."""
+
+    context: int
+    shards: list[Planned]
+
+
+def check_worker(context: Context, where: str) -> None:
+    """Raise unless this process would write the planned bytes, to the place where the driver looks for them."""
+    own = versions()
+    if differing := [name for name in own if own[name] != context.versions.get(name)]:
+        has, wanted = (", ".join(f"{name} {side.get(name)}" for name in differing) for side in (own, context.versions))
+        raise PrepError(
+            f"{where} has {has}, but {context.output.uri} was planned with {wanted}, which may give other bytes. "
+            "Install the planned versions there, or the same ones everywhere and pass --overwrite."
+        )
+    for folder, present in (
+        (context.input, context.input.peek),
+        (context.output, lambda: context.output.stat(names.PLAN)),
+    ):
+        if not folder.remote and not present():
+            raise PrepError(f"{where} does not share {folder.uri} with the driver. Use s3:// or a shared file system.")
+
+
+def build_shards(context: Context, shards: Sequence[Planned], starting: Callable[[str], None]) -> Iterator[Receipt]:
+    """Build and publish each shard. `starting` hears each sample's key just before the kernel sees it."""
+    tables = [load_samples(context.output, shard) for shard in shards]
+    owners = np.repeat(np.arange(len(tables)), list(map(len, tables))).tolist()
+    firsts = np.cumsum([0, *map(len, tables)]).tolist()
+    begun: dict[int, Rows] = {}
+    for sample in source_named(context.kernel.kind, context.layout).read(context.input, pa.concat_tables(tables)):
+        owner = owners[sample.row]
+        if owner not in begun:
+            begun[owner] = Rows(context, tables[owner])
+        starting(sample.key)
+        if begun[owner].add(sample, sample.row - firsts[owner]):
+            starting("")
+            yield _publish(context, shards[owner].name, begun.pop(owner).encode())
+
+
+class Rows:
+    """One shard's rows, gathered as its samples arrive."""
+
+    def __init__(self, context: Context, samples: pa.Table) -> None:
+        self._context, self._samples = context, samples
+        self._positions: list[int] = samples["position"].to_pylist()
+        self._figures: Counter[str] = Counter()
+        self._convert = context.kernel.converter(self._figures)
+        self._rows: list[tuple[Any, ...] | None] = [None] * len(samples)
+        self._rejects: dict[int, Rejected] = {}
+        self._awaited = len(samples)
+
+    def add(self, sample: Sample, row: int) -> bool:
+        """True once the last has come. This is the one error boundary: bugs and outages fail the shard."""
+        position = self._positions[row]
+        try:
+            if isinstance(sample.data, Reject):
+                raise sample.data
+            values = self._convert(sample.data, position % _MEASURE_EVERY == 0)
+            self._rows[position] = (*values, *sample.fields, sample.key)
+        except Reject as reject:
+            self._rejects[position] = Rejected(sample.key, reject.reason, reject.detail)
+        except PrepError as error:
+            raise PrepError(f"Can't use {sample.key}: {error}") from None
+        self._awaited -= 1
+        return not self._awaited
+
+    def encode(self) -> Bytes:
+        columns, kernel = self._context.columns, self._context.kernel
+        kept = [position for position, row in enumerate(self._rows) if row is not None]
+        samples = self._samples.take(np.argsort(self._positions)[kept])
+        carried = {column.name for column in columns[len(kernel.columns()) : -1]} & set(samples.column_names)
+        made = zip(*filter(None, self._rows), strict=True)
+        values = {c.name: samples[c.name].to_pylist() if c.name in carried else next(made, ()) for c in columns}
+        num_classes = max(values[LABEL.name], default=-1) + 1 if LABEL in columns else 0
+        rejects = [self._rejects[position] for position in sorted(self._rejects)]
+        return write_shard(columns, list(values.values()), Account(rejects, dict(self._figures), num_classes))
+
+
+def _publish(context: Context, name: str, data: Bytes) -> Receipt:
+    """The first attempt to arrive wins, and the index and the receipt describe the file that won."""
+    output = context.output
+    if output.put(name, data, replace=False):
+        receipt, index = describe_shard(name, data, context.columns)
+    else:
+        try:
+            receipt, index = describe_shard(name, output.read(name), context.columns)
+        except (pa.ArrowInvalid, OSError):  # No attempt publishes part of a file, so it was damaged since.
+            output.put(name, data)
+            receipt, index = describe_shard(name, data, context.columns)
+    output.put(names.index(name), index)
+    output.put(names.receipt(name), to_json(receipt))
+    return receipt

@@ -1,0 +1,78 @@
+"""`prep inspect`."""
+
+import json as jsonlib
+from typing import Any
+
+import msgspec
+
+from prep.format import names
+from prep.format.manifest import read_json, read_manifest
+from prep.format.summary import psnr, summary
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder
+
+
+def inspect(output: str, /, json: bool = False) -> None:
+    """Show a data set's main figures, or how far its job has come.
+
+    Args:
+        output: The data set, local or s3://.
+        json: Print all figures, with every reject, as JSON.
+    """
+    folder = open_folder(output, FIRST_CONTACT)
+    facts, text = _describe(folder, json)
+    print(jsonlib.dumps(facts, indent=2) if json else text)
+
+
+def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
+    if splits := read_json(folder, names.SPLITS, list[str]):
+        parts = {split: _describe(open_folder(f"{folder.uri}/{split}", FIRST_CONTACT), in_full) for split in splits}
+        each = [facts for facts, _ in parts.values()]
+        whole = {
+            "complete": all(facts["complete"] for facts in each),
+            **{name: sum(facts[name] for facts in each) for name in ("rows", "rejected", "bytes")},
+            "num_classes": max(facts["num_classes"] for facts in each),
+            "splits": dict(zip(splits, each, strict=True)),
+        }
+        return whole, "\n".join(text for _, text in parts.values())
+    if folder.stat(names.INCOMPLETE):
+        return _unfinished(folder)
+    manifest = read_manifest(folder)
+    decibels = psnr(manifest.figures)
+    facts = {
+        "complete": True,
+        "rejected": manifest.samples - manifest.rows,
+        "bytes": manifest.bytes,
+        **msgspec.to_builtins(manifest),
+        "shards": len(manifest.shards),
+        "psnr": decibels if decibels != float("inf") else None,
+    }
+    if in_full:
+        facts["rejects_by_reason"] = facts.pop("rejects")
+        facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(names.REJECTS))
+    recipe = ", ".join(f"{name}={value}" for name, value in manifest.recipe.items() if value is not None)
+    return facts, f"{summary(folder.uri, manifest)}\n  recipe   {recipe}"
+
+
+def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:
+    from prep.build.output import read_receipts, sizes
+    from prep.build.plan import Plan
+
+    plan = read_json(folder, names.PLAN, Plan)
+    receipts = list(read_receipts(folder, plan, sizes(folder)).values()) if plan else []
+    rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
+    facts = {
+        "complete": False,
+        "rows": sum(receipt.shard.rows for receipt in receipts),
+        "rejected": len(rejects),
+        "num_classes": max((receipt.account.num_classes for receipt in receipts), default=0),
+        "bytes": sum(receipt.shard.size for receipt in receipts),
+        "shards": len(receipts),
+        "planned_shards": len(plan.shards) if plan else None,
+        "rejects": msgspec.to_builtins(rejects),
+    }
+    state = f"{len(receipts):,} of {len(plan.shards):,} shards are built" if plan else "it has no plan yet"
+    return facts, (
+        f"{folder.uri} is unfinished: {state}, with {facts['rows']:,} rows and {len(rejects):,} rejects. "
+        "If its job has stopped, run that again to resume."
+    )

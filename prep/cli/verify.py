@@ -1,0 +1,73 @@
+"""`prep verify`."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.format.manifest import Manifest, Shard, checksum, read_classes, read_json, read_manifest
+from prep.format.summary import size_in_words
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder, Missing
+
+_SHOWN = 20
+
+
+def verify(output: str, /) -> None:
+    """Read a whole data set: check its checksums and counts, and look for stray files.
+
+    Args:
+        output: The data set, or the folder of splits, local or s3://.
+    """
+    root = open_folder(output, FIRST_CONTACT)
+    problems = []
+    for split in read_json(root, names.SPLITS, list[str]) or [""]:
+        folder = open_folder(f"{root.uri}/{split}")
+        manifest = read_manifest(folder)
+        found = [f"{folder.uri}/{problem}" for problem in _problems(folder, manifest)]
+        problems += found
+        if not found:
+            counts = f"{manifest.rows:,} rows, {len(manifest.shards):,} shards, {size_in_words(manifest.bytes)}"
+            print(f"{folder.uri} is whole: {counts}.")
+    if problems:
+        lines = problems[:_SHOWN] + [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
+        raise PrepError(
+            "\n  ".join([f"{root.uri} is not whole.", *lines])
+            + "\nDelete damaged files, move stray ones away, and run the job again: it rebuilds only what is missing."
+        )
+
+
+def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
+    listed = {shard.name for shard in manifest.shards}
+    for name in folder.listing()["file"].to_pylist():
+        if name == names.INCOMPLETE:
+            yield f"{name} says that the job is unfinished"
+        elif name not in listed and not name.startswith(("_", ".")):
+            yield f"{name} is a stray file"
+    with ThreadPoolExecutor(4) as pool:
+        yield from filter(None, pool.map(partial(_check_shard, folder, manifest), manifest.shards))
+    rejects = bytes(folder.read(names.REJECTS)).count(b"\n")
+    if not manifest.samples - rejects == manifest.rows == sum(shard.rows for shard in manifest.shards):
+        yield f"{names.MANIFEST} does not add up: its samples are not its shards' rows and the {rejects:,} rejects"
+    if len(read_classes(folder, manifest)) != manifest.num_classes:
+        yield f"{names.CLASSES} is damaged: it does not hold {manifest.num_classes:,} classes"
+
+
+def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None:
+    name = shard.name
+    try:
+        data = folder.read(name)
+        if checksum(data) != shard.checksum:
+            size = f"has {len(data):,} bytes, not {shard.size:,}"
+            return f"{name} is damaged: it {size if len(data) != shard.size else 'fails its checksum'}"
+        name = names.index(shard.name)
+        index = memoryview(folder.read(name))
+    except Missing:
+        return f"{name} is missing"
+    for group in shard.groups:
+        size = group.rows * names.index_row_bytes(len(manifest.columns))
+        if checksum(index[:size]) != group.index_checksum:
+            return f"{name} is damaged: it fails its checksum"
+        index = index[size:]
+    return None if sum(group.rows for group in shard.groups) == shard.rows else f"{shard.name} has the wrong row count"

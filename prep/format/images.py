@@ -1,0 +1,41 @@
+"""How pixels are stored: JPEG both ways, and the one definition of normalising."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from prep.storage.folder import Bytes
+
+Pixels = NDArray[np.uint8]
+"""Height, width, and one channel or three."""
+
+_COLOURS = {1: "GRAY", 3: "RGB"}
+
+
+def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
+    channels = pixels.shape[2]
+    data: bytes = simplejpeg.encode_jpeg(pixels, quality, _COLOURS[channels], "420" if channels == 3 else "Gray", False)
+    return data
+
+
+def decode_jpeg(data: Bytes, channels: int, into: Pixels | None = None) -> Pixels:
+    """The same pixels as Pillow gives. Raises `ValueError` for any flaw, even one that could be read past."""
+    pixels: Pixels = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=into)
+    return pixels
+
+
+def shift_and_scale(mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
+    """Two arrays of shape (channels, 1, 1), such that `(pixels - shift) / scale` is normalised."""
+    return (255 * np.array([mean, std])).astype(np.float32)[..., None, None]
+
+
+def normalise(pixels: Pixels, mean: Sequence[float], std: Sequence[float]) -> NDArray[Any]:
+    """One HWC image, or a batch of them, as float32 with channels first."""
+    shift, scale = shift_and_scale(mean, std)
+    values = np.moveaxis(pixels, -1, -3).astype(np.float32, order="C")
+    values -= shift
+    values /= scale
+    return values

@@ -1,0 +1,125 @@
+"""The manifest, which publishes a data set and is all that a reader needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+import xxhash
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.format.columns import Column
+from prep.storage.folder import Bytes, Folder, Missing
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Group:
+    """A Parquet row group: its bytes in the shard, and checksums of them and of its part of the index."""
+
+    rows: int
+    offset: int
+    size: int
+    checksum: str
+    index_checksum: str
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    rows: int
+    size: int
+    checksum: str
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    id: str
+    """A hash of the columns and the shards. Two data sets with one id hold the same rows in the same order."""
+    recipe: dict[str, Any]
+    layout: str
+    versions: dict[str, str]
+    columns: tuple[Column, ...]
+    samples: int
+    rows: int
+    rejects: dict[str, int]
+    """How many, by reason."""
+    passed_over: int
+    """Files in the input that are not samples."""
+    num_classes: int
+    named_classes: bool
+    input_bytes: int
+    figures: dict[str, int]
+    """Totals that the kernel counted along the way."""
+    shards: list[Shard]
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.size for shard in self.shards)
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int = FORMAT_VERSION
+
+
+def checksum(data: Bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.encode(value, order="deterministic")
+
+
+def read_json(folder: Folder, name: str, kind: type[T]) -> T | None:
+    """One of the data set's JSON files, or None if it is absent."""
+    try:
+        data = folder.read(name)
+        if name in (names.MANIFEST, names.PLAN):
+            _check_version(folder, msgspec.json.decode(data, type=_Versioned).format_version)
+        return msgspec.json.decode(data, type=kind)
+    except Missing:
+        return None
+    except msgspec.DecodeError as error:
+        raise PrepError(
+            f"{folder.uri}/{name} is damaged ({error}). Copy it again, or rerun the job with --overwrite."
+        ) from None
+
+
+def _check_version(folder: Folder, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise PrepError(
+            f"{folder.uri} has format version {version}, and this prep reads up to {FORMAT_VERSION}. Upgrade prep."
+        )
+
+
+def read_manifest(folder: Folder) -> Manifest:
+    """The manifest of a finished data set. For anything else, an error that says what is there instead."""
+    if manifest := read_json(folder, names.MANIFEST, Manifest):
+        return manifest
+    if splits := read_json(folder, names.SPLITS, list[str]):
+        raise PrepError(
+            f"{folder.uri} holds the splits {', '.join(splits)}. Choose one, as in {folder.uri}/{splits[0]}."
+        )
+    if folder.stat(names.INCOMPLETE):
+        raise PrepError(f"{folder.uri} is unfinished. Wait for the job that writes it, or run that job again.")
+    if not folder.peek():
+        raise PrepError(f"{folder.uri} does not exist, or is empty.")
+    raise PrepError(f"{folder.uri} is not a data set that prep wrote: it has no {names.MANIFEST}.")
+
+
+def read_classes(folder: Folder, manifest: Manifest) -> list[str]:
+    """Class names by label. Where the source has only numbers, they are those numbers."""
+    if not manifest.named_classes:
+        return [str(label) for label in range(manifest.num_classes)]
+    classes = read_json(folder, names.CLASSES, list[str])
+    if classes is None:
+        raise PrepError(f"{folder.uri}/{names.CLASSES} is missing. Run the job again to restore it.")
+    return classes

@@ -1,0 +1,123 @@
+"""The image kernel's settings and columns."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Literal
+
+from prep.errors import PrepError
+from prep.format.columns import Column
+from prep.kernels import Convert
+from prep.settings import check_settings
+
+MAX_SIDE = 16384
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images:
+    """Decode each image, bring it to one size, and encode it. The pixels are those that Pillow would give."""
+
+    kind: ClassVar[str] = "images"
+
+    width: int | None = None
+    """Of the stored images. With no size given, images keep theirs, which must then agree."""
+    height: int | None = None
+    """Of the stored images."""
+    fit: Literal["stretch", "cover", "pad", "crop"] = "stretch"
+    """stretch ignores the shape; cover scales and trims; pad scales and adds borders; crop cuts out the centre."""
+    filter: Literal["bicubic", "bilinear", "lanczos", "nearest", "box", "hamming"] = "bicubic"
+    """Pillow's resampling filter."""
+    color: Literal["rgb", "grey"] | None = None
+    """Three channels or one. By default rgb, except for sources of bare grey arrays, such as MNIST."""
+    background: int = 255
+    """The grey level, from 0 to 255, that shows through transparent pixels."""
+    border: int = 0
+    """The grey level of the borders that pad adds, and that crop adds to an image that is too small."""
+    draft: bool = False
+    """Let the decoder shrink large JPEGs by 2, 4 or 8 first. Faster, but no longer Pillow's exact pixels."""
+    encoding: Literal["raw", "jpeg"] = "raw"
+    """raw is exact, with nothing to decode; jpeg is the smallest."""
+    quality: int = 90
+    """For jpeg, from 1 to 100."""
+    dtype: Literal["uint8", "float16", "float32"] = "uint8"
+    """For raw. Floats are stored normalised, with channels first."""
+    mean: float | tuple[float, ...] = 0.0
+    """On pixels scaled to [0, 1]; one number, or one for each channel. Stored with the data set."""
+    std: float | tuple[float, ...] = 1.0
+    """Likewise."""
+
+    def __post_init__(self) -> None:
+        check_settings(
+            self, width=(1, MAX_SIDE), height=(1, MAX_SIDE), quality=(1, 100), background=(0, 255), border=(0, 255)
+        )
+        if (self.width is None) != (self.height is None):
+            raise PrepError("Give both --width and --height, or neither to keep the images' own size.")
+        if self.encoding == "jpeg" and self.dtype != "uint8":
+            raise PrepError(f"jpeg holds uint8 pixels only. For dtype {self.dtype}, pass --encoding raw.")
+        if not all(0 <= mean <= 1 for mean in self._each("mean")):
+            raise PrepError(f"mean is {self.mean}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
+        if not all(0 < std < math.inf for std in self._each("std")):
+            raise PrepError(f"std is {self.std}, but it must be above 0.")
+        if min(self._each("std")) > 10:
+            raise PrepError(f"std is {self.std}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.color == "grey" else 3
+
+    def _each(self, name: str) -> tuple[float, ...]:
+        """The mean or the std of each channel."""
+        value = getattr(self, name)
+        values = tuple(value) if isinstance(value, tuple) else (value,)
+        if len(values) not in (1, self.channels):
+            raise PrepError(f"{name} has {len(values)} numbers. Give one, or one for each of {self.channels} channels.")
+        return tuple(map(float, values)) * (self.channels // len(values))
+
+    def recipe(self) -> dict[str, Any]:
+        settings = asdict(self) | {"mean": self._each("mean"), "std": self._each("std")}
+        return settings | ({} if self.encoding == "jpeg" else {"quality": None})
+
+    def settle(self, first: Iterator[Any]) -> Images:
+        from prep.kernels.decode import first_shape
+
+        if self.width and self.color:
+            return self
+        height, width, channels = first_shape(first, sized=not self.width)
+        color = self.color or ("grey" if channels == 1 else "rgb")
+        if self.width:
+            return replace(self, color=color)
+        return _KeptSize(**asdict(self) | {"width": width, "height": height, "color": color})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Height, width and channels of a settled kernel's pixels."""
+        assert self.height and self.width
+        return self.height, self.width, self.channels
+
+    @property
+    def keeps_size(self) -> bool:
+        return isinstance(self, _KeptSize)
+
+    def columns(self) -> tuple[Column, ...]:
+        height, width, channels = self.shape
+        shape = self.shape if self.dtype == "uint8" else (channels, height, width)
+        return (Column("image", self.encoding, self.dtype, shape, self._each("mean"), self._each("std")),)
+
+    def row_bytes(self, sample_bytes: float) -> float:
+        raw = self.columns()[0].decoded_bytes
+        return raw if self.encoding == "raw" else min(raw + 700, max(raw / 6, sample_bytes))
+
+    def seconds(self, sample_bytes: float) -> float:
+        return 15e-6 + 8e-9 * sample_bytes + 1e-9 * math.prod(self.shape)
+
+    def converter(self, figures: Counter[str]) -> Convert:
+        from prep.kernels.image_rows import converter
+
+        return converter(self, figures)
+
+
+class _KeptSize(Images):
+    """A kernel that took its size from the first image, so that any other size is an error."""

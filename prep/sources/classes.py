@@ -1,0 +1,36 @@
+"""One class list for all the splits of a data set."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from prep.errors import PrepError
+from prep.sources.natural import natural_sorted
+from prep.sources.source import Found
+
+
+def share_classes(splits: dict[str, Found], order: str, given: list[str] | None) -> dict[str, Found]:
+    """The splits, relabelled by one list: `given`, or their own classes in natural or text order."""
+    lists = [found.classes for found in splits.values() if found.classes is not None]
+    names = list(dict.fromkeys(name for classes in lists for name in classes))
+    if given is not None:
+        if unknown := sorted(set(names) - set(given)):
+            raise PrepError(
+                f"The input has {len(unknown):,} classes that the list from --classes-from lacks, "
+                f"such as {unknown[0]!r}. Remove them, or build both data sets from one input."
+            )
+        names = given
+    elif not any(found.fixed_classes for found in splits.values()):
+        names = natural_sorted(names) if order == "natural" else sorted(names)
+    number = {name: label for label, name in enumerate(names)}
+
+    def relabelled(found: Found) -> Found:
+        if found.classes is None:
+            return found if given is None else replace(found, classes=given)
+        # The last entry keeps -1, which some sources give to a sample that has no label.
+        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[found.samples["label"].to_numpy()]
+        samples = found.samples.set_column(found.samples.column_names.index("label"), "label", pa.array(labels))
+        return replace(found, samples=samples, classes=names)
+
+    return {split: relabelled(found) for split, found in splits.items()}

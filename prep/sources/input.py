@@ -1,0 +1,112 @@
+"""The job's input: a folder or one file, and what is in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.storage import open_folder
+from prep.storage.folder import Folder, listing_batch
+
+IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp2|j2k|hei[cf]|jxl)$"
+"""Names that make a file a sample. Its content then tells the format; one that Pillow lacks is a reject."""
+
+CLUTTER = r"(^|/)(\.[^/]*|__MACOSX|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
+"""What operating systems and tools leave among people's files."""
+
+
+@dataclass(frozen=True)
+class Input:
+    folder: Folder
+    file: str | None = None
+    """Set if the user named one file, which is in `folder`."""
+    output: str = ""
+    """The job's output, which is never read back in."""
+    splits: tuple[str, ...] | None = None
+    """As in `Job.splits`."""
+    natural: bool = False
+    """Whether the order of loose files will be kept, and so is worth making natural."""
+
+    @property
+    def uri(self) -> str:
+        return f"{self.folder.uri}/{self.file}" if self.file else self.folder.uri
+
+    @cached_property
+    def _listed(self) -> tuple[pa.Table, pa.Table, int]:
+        batches = self.folder.listing().to_batches()
+        total = sum(map(len, batches))
+        images, others = [], []
+        for i, batch in enumerate(batches):
+            batches[i] = None  # At 17 million files, there is no room for two copies.
+            batch = where(batch, pc.invert(pc.match_substring_regex(batch["file"], CLUTTER)))
+            is_image = pc.match_substring_regex(batch["file"], IMAGE)
+            images.append(where(batch, is_image))
+            others.append(batch.filter(pc.invert(is_image)))
+        tables = [pa.Table.from_batches(part, listing_batch([], [], []).schema) for part in (images, others)]
+        for prefix in self._outputs_inside(tables[1]):
+            before = sum(map(len, tables))
+            tables = [select(t, lambda files, p=prefix: pc.invert(pc.starts_with(files, p))) for t in tables]  # type: ignore[misc]
+            total -= before - sum(map(len, tables))
+        return tables[0], tables[1], total
+
+    def _outputs_inside(self, others: pa.Table) -> set[str]:
+        """This job's output and any other data sets that `prep` wrote below the input."""
+        found = named(others, rf"/({names.PLAN}|{names.SPLITS})$")["file"].to_pylist()
+        prefixes = {name[: name.rindex(f"{names.STATE}/")] for name in found}
+        if self.output.startswith(f"{self.folder.uri}/"):
+            prefixes.add(self.output[len(self.folder.uri) + 1 :] + "/")
+        return prefixes
+
+    @property
+    def images(self) -> pa.Table:
+        """The folder's files that are named as images."""
+        return self._listed[0]
+
+    @property
+    def others(self) -> pa.Table:
+        """The folder's other files, without clutter."""
+        return self._listed[1]
+
+    def passed_over(self, used: int) -> int:
+        """How many of the input's files are left when so many are used."""
+        if self.file:
+            return 0
+        return max(0, (self._listed[2] if "_listed" in vars(self) else len(self.folder.peek())) - used)
+
+    def stat(self, *files: str) -> pa.Table:
+        """Those of the named files that exist, as a listing, without listing the folder."""
+        found = {file: entry for file in files if (entry := self.folder.stat(file))}
+        sizes, versions = [e.size for e in found.values()], [e.version for e in found.values()]
+        return pa.table(listing_batch(list(found), sizes, versions))
+
+
+def find_input(uri: str, patience: float) -> tuple[str, str | None]:
+    """The URI of the folder that is or holds the input, and the file's name if the input is one."""
+    folder = open_folder(uri, patience)
+    parent, _, name = folder.uri.rpartition("/")
+    if not folder.remote and open_folder(parent or "/").stat(name):
+        return parent or "/", name
+    if folder.peek():
+        return folder.uri, None
+    if folder.remote and parent != "s3:/" and open_folder(parent, patience).stat(name):
+        return parent, name
+    raise PrepError(f"The input {folder.uri} does not exist, or is empty.")
+
+
+def where(rows: Any, mask: Any) -> Any:
+    """The rows of a batch that `mask` keeps, with no copy if it keeps all."""
+    return rows if pc.all(mask, min_count=0).as_py() else rows.filter(mask)
+
+
+def select(listing: pa.Table, keep: Callable[[pa.Array], pa.Array]) -> pa.Table:
+    return pa.Table.from_batches([where(b, keep(b["file"])) for b in listing.to_batches()], listing.schema)
+
+
+def named(listing: pa.Table, pattern: str) -> pa.Table:
+    """The files whose names match a regular expression."""
+    return select(listing, lambda files: pc.match_substring_regex(files, pattern))

@@ -1,0 +1,56 @@
+"""Reading samples that are whole files, or byte ranges of files."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from prep.errors import Reject
+from prep.storage.folder import Bytes, Folder, Span
+
+MAX_SAMPLE_BYTES = 1 << 30
+
+_GAP = 4096
+"""Neighbours at most this far apart, as with an archive's headers between them, share a request."""
+
+_REQUEST_BYTES = 4 << 20
+
+
+def too_large(size: int) -> Reject:
+    return Reject("too large", f"{size:,} bytes, where the limit is {MAX_SAMPLE_BYTES:,}")
+
+
+def packed_samples(file: dict[str, Any], offsets: ArrayLike, sizes: ArrayLike, **columns: Any) -> pa.Table:
+    """Samples at these places in one file, which is a row of a listing."""
+    offsets, sizes = np.asarray(offsets, np.int64), np.asarray(sizes, np.int64)
+    same = np.zeros(len(offsets), np.int32)
+    shared = {name: pa.DictionaryArray.from_arrays(same, [file[name]]) for name in ("file", "version")}
+    return pa.table({**shared, "offset": offsets, "size": sizes, **columns})
+
+
+def read_ranges(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes | Reject]]:
+    """The row and bytes of each sample, in any order, from its `file`, `version`, `size` and any `offset`."""
+    files, versions, sizes = (samples[name].to_pylist() for name in ("file", "version", "size"))
+    offsets = samples["offset"].to_pylist() if "offset" in samples.column_names else [0] * len(files)
+    spans: list[Span] = []
+    firsts: list[int] = []
+    last = Span("", 0, 0)
+    for row, span in enumerate(map(Span, files, offsets, sizes, versions)):
+        joined = span.start + span.size - last.start
+        if span.name == last.name and 0 <= joined - span.size - last.size <= _GAP and joined <= _REQUEST_BYTES:
+            last = spans[-1] = Span(span.name, last.start, joined, span.version)
+        else:
+            last = span if span.size <= MAX_SAMPLE_BYTES else Span("", 0, 0)
+            spans.append(last)
+            firsts.append(row)
+    firsts.append(len(files))
+    for i, data in folder.read_spans(spans):
+        first, stop = firsts[i], firsts[i + 1]
+        if stop - first == 1:
+            yield first, data if sizes[first] <= MAX_SAMPLE_BYTES else too_large(sizes[first])
+            continue
+        view, base = memoryview(data), offsets[first]
+        for row in range(first, stop):
+            yield row, view[offsets[row] - base : offsets[row] - base + sizes[row]]

@@ -1,0 +1,54 @@
+"""Telling train from test, by the names of folders and files."""
+
+import re
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from prep.errors import PrepError
+from prep.sources.input import Input
+from prep.sources.natural import in_natural_order
+from prep.sources.source import Found
+
+_WORD = r"(?:train(?:ing|val)?|val(?:id|idation)?|test(?:ing)?|dev|eval|t10k)"
+_FOLDER = re.compile(rf"(?i:(?:[a-z0-9]+[-_ ])*{_WORD})(?:[A-Z]|\d+|[-_ ](?i:[a-z]|\d+|set|data|images?|imgs))?")
+_PLAIN = re.compile(rf"(?i:{_WORD})(?:[A-Z]|\d+|[-_ ](?i:[a-z]|\d+|set|data|images?|imgs))?")
+_IN_FILE = re.compile(rf"(?<![A-Za-z])(?i:{_WORD})[AB]?(?![A-Za-z])")
+
+
+def split_folders(names: set[str]) -> set[str]:
+    """Those of some sibling folders that are named as splits.
+
+    A name with a prefix, such as seg_train, counts only if all have the same one: bullet_train is a class.
+    """
+    prefixes = {_IN_FILE.split(name)[0].lower() for name in names}
+    pattern = _FOLDER if len(names) > 1 and len(prefixes) == 1 else _PLAIN
+    return {name for name in names if pattern.fullmatch(name)}
+
+
+def each_split(input: Input, files: pa.Table, scan: Callable[[pa.Table], Found]) -> dict[str, Found]:
+    """Scan container files in natural order, a split at a time. One split name alone makes no split."""
+    files = in_natural_order(files)
+    paths = files["file"].to_pylist()
+    splits = [_split_of(path, input.splits) for path in paths]
+    if not input.splits and (input.splits == () or len(set(splits)) == 1):
+        return {"": scan(files)}
+    if "" in splits and input.splits is None:
+        example = next(path for path, split in zip(paths, splits, strict=True) if split)
+        raise PrepError(
+            f"In {input.uri}, {example} is named as part of a split, but {paths[splits.index('')]} is not. "
+            "Name the splits to build with --splits, or pass --splits alone to make one data set of it all."
+        )
+    return {
+        name: scan(files.filter(pa.array([split == name for split in splits]))) for name in sorted(set(splits) - {""})
+    }
+
+
+def _split_of(path: str, asked: tuple[str, ...] | None) -> str:
+    *folders, file = path.split("/")
+    for name in asked or ():
+        if name in folders or re.search(rf"(?<![A-Za-z]){re.escape(name)}(?![A-Za-z])", file):
+            return name
+    found = [folder for folder in folders if _PLAIN.fullmatch(folder)] or _IN_FILE.findall(file)
+    name: str = found[0] if found else ""
+    return "test" if name.lower() == "t10k" else name

@@ -1,0 +1,98 @@
+"""What every kind of storage offers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
+
+from prep.errors import PrepError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Bytes = bytes | memoryview
+
+TEMPORARY = re.compile(r"(.*/)?\.prep-[0-9a-f]{32}\.tmp")
+"""What a local put leaves behind when its process is killed."""
+
+
+class Missing(PrepError):
+    """A file is not there."""
+
+
+class Changed(PrepError):
+    """A file is no longer the one that was listed."""
+
+
+def gone(uri: str, version: int | None) -> PrepError:
+    """The error for a file that is absent, or is not at the version asked for."""
+    if version is None:
+        return Missing(f"{uri} does not exist.")
+    return Changed(
+        f"{uri} was changed or removed after the job was planned. "
+        "Put it back, or pass --overwrite to start again from the input as it is now."
+    )
+
+
+class Entry(NamedTuple):
+    size: int
+    version: int
+    """Changes when the file does: a modification time, or a hash of an ETag."""
+
+
+class Span(NamedTuple):
+    """Bytes to read from a file, which must still be at `version` if that is given."""
+
+    name: str
+    start: int
+    size: int
+    version: int | None = None
+
+
+class Folder(Protocol):
+    """Files under one root, named with forward slashes. Safe to share between threads, to pickle and to fork.
+
+    Every failure is a `PrepError`, raised once trying again has no prospect.
+    """
+
+    @property
+    def uri(self) -> str: ...
+
+    @property
+    def remote(self) -> bool: ...
+
+    def stat(self, name: str) -> Entry | None:
+        """None unless `name` is a file."""
+
+    def peek(self) -> list[str]:
+        """Quickly, some of the names at the top, folders too. Empty only if there are none."""
+
+    def listing(self, under: str = "") -> pa.Table:
+        """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`."""
+
+    def read(self, name: str) -> Bytes:
+        """A whole file. Raises `Missing`."""
+
+    def read_span(self, span: Span) -> Bytes:
+        """Raises `Changed` if the file is not at the span's version, or without one, `Missing`."""
+
+    def read_spans(self, spans: Sequence[Span]) -> Iterator[tuple[int, Bytes]]:
+        """Each span's index and bytes, in any order, fetching a bounded amount ahead of the caller."""
+
+    def open(self, name: str) -> BinaryIO:
+        """A buffered, seekable file to read."""
+
+    def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
+        """Publish all of `data` or nothing. False if the name was taken and `replace` is off."""
+
+    def delete(self, names: Iterable[str]) -> None:
+        """Remove those of the files that exist."""
+
+
+def listing_batch(files: Sequence[str], sizes: Sequence[int], versions: Sequence[int]) -> pa.RecordBatch:
+    """Rows of a listing."""
+    import pyarrow as pa
+
+    schema = pa.schema({"file": pa.large_string(), "size": pa.int64(), "version": pa.int64()})
+    return pa.record_batch([files, sizes, versions], schema=schema)

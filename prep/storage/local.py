@@ -1,0 +1,193 @@
+"""A folder on a disk of this machine, or on a shared file system."""
+
+from __future__ import annotations
+
+import os
+import stat
+import uuid
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
+
+from prep.errors import PrepError
+from prep.storage.folder import Bytes, Entry, Span, gone, listing_batch
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_AHEAD = 16
+"""Spans that the operating system is asked to fetch before they are needed."""
+
+_LISTERS = 8
+
+_File = tuple[str, int, int]
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    uri: str
+    remote: ClassVar[bool] = False
+
+    def stat(self, name: str) -> Entry | None:
+        with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
+            found = os.stat(f"{self.uri}/{name}")
+            return Entry(found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+        return None
+
+    def peek(self) -> list[str]:
+        with self._explained("list", ""), suppress(FileNotFoundError), os.scandir(self.uri) as entries:
+            return [entry.name for entry in islice(entries, 1000)]
+        return []
+
+    def listing(self, under: str = "") -> pa.Table:
+        import pyarrow as pa
+
+        batches = [listing_batch([], [], [])]
+        if os.path.isdir(f"{self.uri}/{under}"):
+            with self._explained("list", under), ThreadPoolExecutor(_LISTERS) as pool:
+                files = self._walk(f"{under}/" if under else "", frozenset(), pool)
+                while batch := list(islice(files, 1 << 16)):
+                    try:
+                        batches.append(listing_batch(*zip(*batch, strict=True)))
+                    except UnicodeEncodeError as error:
+                        raise PrepError(f"The name {error.object!r} in {self.uri} is not UTF-8. Rename it.") from None
+        return pa.Table.from_batches(batches)
+
+    def _walk(self, prefix: str, above: frozenset[tuple[int, int]], pool: ThreadPoolExecutor | None) -> Iterator[_File]:
+        """Files in sorted order. The first folder with many entries shares them out among the pool."""
+        here = os.stat(f"{self.uri}/{prefix}")
+        if (here.st_dev, here.st_ino) in above:  # A link back to a folder that is being walked.
+            return
+        above |= {(here.st_dev, here.st_ino)}
+        with os.scandir(f"{self.uri}/{prefix}") as found:
+            entries = sorted((prefix + entry.name + "/" * _is_folder(entry), entry) for entry in found)
+
+        def visit(part: list[tuple[str, os.DirEntry[str]]], pool: ThreadPoolExecutor | None) -> Iterator[_File]:
+            for name, entry in part:
+                if name[-1] == "/":
+                    yield from self._walk(name, above, pool)
+                    continue
+                try:
+                    facts = entry.stat()
+                    yield name, facts.st_size, facts.st_mtime_ns
+                except OSError:
+                    if entry.is_symlink():  # A link to nothing is listed as empty, so that it is not lost in silence.
+                        yield name, 0, 0
+                    elif os.path.lexists(entry.path):
+                        raise
+
+        if pool is None or len(entries) < 2 * _LISTERS:
+            yield from visit(entries, pool)
+            return
+        step = min(len(entries) // _LISTERS, 64)
+        for start in range(0, len(entries), step * _LISTERS):
+            parts = [entries[i : i + step] for i in range(start, start + step * _LISTERS, step)]
+            yield from chain.from_iterable(pool.map(lambda part: list(visit(part, None)), parts))
+
+    def read(self, name: str) -> Bytes:
+        with self._explained("read", name), self.open(name) as file:
+            return file.read()
+
+    def read_span(self, span: Span) -> Bytes:
+        ((_, data),) = self.read_spans([span])
+        return data
+
+    def read_spans(self, spans: Sequence[Span]) -> Iterator[tuple[int, Bytes]]:
+        opened: deque[int] = deque()
+        advise = getattr(os, "posix_fadvise", None)
+        name, version = "", None
+        try:
+            for i in range(-_AHEAD, len(spans)):
+                if i + _AHEAD < len(spans):
+                    name, start, size, version = spans[i + _AHEAD]
+                    opened.append(os.open(f"{self.uri}/{name}", os.O_RDONLY) if size else -1)
+                    if advise and size:
+                        advise(opened[-1], start, size, os.POSIX_FADV_WILLNEED)
+                if i < 0:
+                    continue
+                name, start, size, version = spans[i]
+                data = b""
+                if size:
+                    data = os.pread(opened[0], size, start)
+                    if version is not None and (len(data) < size or os.fstat(opened[0]).st_mtime_ns != version):
+                        raise FileNotFoundError
+                    os.close(opened[0])
+                opened.popleft()
+                yield i, data
+        except FileNotFoundError:
+            raise gone(f"{self.uri}/{name}", version) from None
+        except OSError as error:
+            raise self._failure("read", name, error) from None
+        finally:
+            for descriptor in opened:
+                if descriptor >= 0:
+                    os.close(descriptor)
+
+    def open(self, name: str) -> BinaryIO:
+        with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
+            return open(f"{self.uri}/{name}", "rb")
+        raise gone(f"{self.uri}/{name}", None)
+
+    def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
+        path = f"{self.uri}/{name}"
+        parent = os.path.dirname(path)
+        with self._explained("write", name):
+            os.makedirs(parent, exist_ok=True)
+            while True:
+                temporary = f"{parent}/.prep-{uuid.uuid4().hex}.tmp"
+                try:
+                    with open(temporary, "xb") as file:
+                        file.write(data)
+                        file.flush()
+                        os.fsync(file.fileno())
+                    # A twin of this job may sweep the temporary file away as it finishes. Then write it again.
+                    with suppress(FileNotFoundError):
+                        (os.replace if replace else os.link)(temporary, path)
+                        return True
+                except FileExistsError:
+                    return False
+                finally:
+                    with suppress(FileNotFoundError):
+                        os.unlink(temporary)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._explained("delete", name), suppress(FileNotFoundError):
+                os.unlink(f"{self.uri}/{name}")
+
+    @contextmanager
+    def _explained(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._failure(verb, name, error) from None
+
+    def _failure(self, verb: str, name: str, error: OSError) -> PrepError:
+        place = error.filename if verb == "list" and error.filename else os.path.join(self.uri, name)
+        return PrepError(f"Can't {verb} {os.path.normpath(place)}: {error.strerror}.")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # Links that point at each other.
+        return False
+
+
+def map_file(path: str | os.PathLike[str]) -> memoryview:
+    """A file's bytes, mapped for as long as anything views them. Unlike `mmap`, it holds no descriptor open."""
+    import pyarrow as pa
+
+    with pa.memory_map(os.fspath(path)) as file:
+        return memoryview(file.read_buffer()).cast("B")
+
+
+def read_ahead(path: str, start: int, size: int) -> None:
+    """Ask the operating system to bring these bytes into memory."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)

@@ -1,0 +1,17 @@
+"""Which columns go into a batch."""
+
+from collections.abc import Sequence
+
+from prep.errors import PrepError
+from prep.format.columns import KEY, Column
+
+
+def choose_columns(stored: Sequence[Column], names: Sequence[str] | None, key: bool) -> list[Column]:
+    """The named ones, or by default all that can be tensors; and the key, if it is asked for."""
+    known = {column.name: column for column in stored}
+    if names is None:
+        names = [column.name for column in stored if column.encoding not in ("text", "bytes")]
+    names = [names] if isinstance(names, str) else names
+    if unknown := [name for name in names if name not in known]:
+        raise PrepError(f"This data set has no column {unknown[0]!r}. It has {', '.join(known)}.")
+    return [known[name] for name in dict.fromkeys([*names, *[KEY.name] * key])]

@@ -1,0 +1,109 @@
+"""Random access to a data set, with NumPy alone."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prep.format.columns import KEY, Column
+from prep.format.manifest import Manifest, read_classes
+from prep.train.stored import Stored
+
+if TYPE_CHECKING:
+    from prep.train.batches import Batches
+
+
+class Dataset:
+    """The rows of a finished data set, local or on S3. Opening one reads only its manifest.
+
+    It is a map-style data set for a stock torch `DataLoader`, forked or spawned, and is safe to share between
+    threads. `cache_dir` and `cache_bytes` set the disk cache for S3, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
+    """
+
+    def __init__(
+        self,
+        uri: str | os.PathLike[str],
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
+        self.stored = Stored(uri, cache_dir, cache_bytes)
+
+    @property
+    def uri(self) -> str:
+        return self.stored.folder.uri
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.stored.manifest
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """Each column's encoding, type and shape, and for images the mean and std."""
+        return {column.name: column for column in self.manifest.columns}
+
+    @property
+    def num_classes(self) -> int:
+        return self.manifest.num_classes
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Class names by label."""
+        return read_classes(self.stored.folder, self.manifest)
+
+    def __len__(self) -> int:
+        return self.manifest.rows
+
+    def __getitem__(self, which: int | str) -> dict[str, Any]:
+        """The row at a position, or with a key. Images are as stored: uint8 HWC, or normalised floats in CHW."""
+        row = self.index(which) if isinstance(which, str) else operator.index(which)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"{self.uri} has {len(self):,} rows, so there is no row {row:,}.")
+        values = self.stored.row(row % len(self))
+        return {column.name: column.decode(value) for column, value in zip(self.manifest.columns, values, strict=True)}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._find(key) is not None
+
+    def index(self, key: str) -> int:
+        """The position of the first row with this key. The first call reads all keys, and keeps 12 bytes a row."""
+        row = self._find(key)
+        if row is None:
+            raise KeyError(f"{self.uri} has no row with the key {key!r}. Its keys are like {self[0][KEY.name]!r}.")
+        return row
+
+    def batches(self, batch_size: int, **options: Any) -> Batches:
+        """Dicts of NumPy arrays, an epoch for each pass. See `Batches` for the options."""
+        from prep.train.batches import Batches
+
+        return Batches(self, batch_size, **options)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.uri!r}, rows={len(self):,}, columns={list(self.columns)})"
+
+    def _find(self, key: str) -> int | None:
+        hashes, rows = self._keys
+        wanted = np.uint64(xxhash.xxh3_64_intdigest(key.encode()))
+        candidates = sorted(rows[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")].tolist())
+        return next((row for row in candidates if self.stored.row(row)[-1] == key.encode()), None)
+
+    @cached_property
+    def _keys(self) -> tuple[NDArray[np.uint64], NDArray[np.unsignedinteger]]:
+        def hashed(group: int) -> NDArray[np.uint64]:
+            return np.fromiter(map(xxhash.xxh3_64_intdigest, self.stored.last_column(group)), np.uint64)
+
+        with ThreadPoolExecutor(32 if self.stored.folder.remote else 1) as pool:
+            hashes = np.concatenate(list(pool.map(hashed, range(len(self.stored.groups)))))
+        rows = np.argsort(hashes).astype(np.min_scalar_type(len(self)))
+        return hashes[rows], rows

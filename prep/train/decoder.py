@@ -1,0 +1,74 @@
+"""Decoding for `ray.data.read_parquet(...).map_batches(...)`."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.errors import PrepError
+from prep.format.columns import Column
+from prep.format.images import decode_jpeg, normalise
+from prep.format.manifest import read_manifest
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.train.choose import choose_columns
+
+_PIECE_BYTES = 16 << 20
+
+
+def decoder(
+    uri: str | os.PathLike[str],
+    *,
+    flip: bool = False,
+    key: bool = False,
+    columns: Sequence[str] | None = None,
+    dtype: str = "float32",
+) -> Callable[[Mapping[str, Any]], Iterator[dict[str, NDArray[Any]]]]:
+    """A function for `map_batches` that turns the stored rows of the data set at `uri` into arrays.
+
+    Images come out as normalised float32 NCHW, or with `dtype="uint8"` as plain pixels. `flip` mirrors each with
+    a chance of one half, drawn anew on every pass. Text, which `iter_torch_batches` refuses, is left out unless
+    `key` or `columns` asks for it.
+
+    The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
+    """
+    chosen = choose_columns(read_manifest(open_folder(uri, FIRST_CONTACT)).columns, columns, key)
+    if dtype not in ("float32", "uint8"):
+        raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
+    if dtype == "uint8" and any(column.mean and not column.holds_pixels for column in chosen):
+        raise PrepError(f"{uri} holds normalised floats, which can't be read as uint8.")
+    piece = max(1, _PIECE_BYTES // max(1, sum(4 * abs(int(np.prod(c.shape))) for c in chosen)))
+
+    def decode(batch: Mapping[str, Any]) -> Iterator[dict[str, NDArray[Any]]]:
+        random = np.random.default_rng()
+        present = [column for column in chosen if column.name in batch]
+        for start in range(0, len(batch[present[0].name]), piece):
+            values = {column: batch[column.name][start : start + piece] for column in present}
+            flips = random.random(len(values[present[0]])) < 0.5 * flip
+            yield {column.name: _decoded(column, values[column], flips, dtype) for column in present}
+
+    return decode
+
+
+def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtype: str) -> NDArray[Any]:
+    if column.encoding in ("number", "text", "bytes"):
+        return values
+    if not column.mean:
+        return np.stack([column.decode(value) for value in values])
+    from prep.train.copying import look_up
+
+    if not column.holds_pixels:
+        images = np.stack([column.decode(value) for value in values]).astype(np.float32, copy=False)
+        images[flips] = images[flips, ..., ::-1]
+        return images
+    height, width, channels = column.shape
+    images = np.empty((len(values), channels, height, width), dtype)
+    levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, channels))
+    table = (normalise(levels, column.mean, column.std) if dtype == "float32" else levels.transpose(2, 0, 1))[
+        :, 0
+    ].copy()
+    for value, mirrored, image in zip(values, flips.tolist(), images, strict=True):
+        pixels = decode_jpeg(value, channels) if column.encoding == "jpeg" else column.decode(value)
+        look_up(pixels, table, mirrored, image)
+    return images

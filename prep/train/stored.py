@@ -1,0 +1,183 @@
+"""A finished data set's bytes, checked as they are read: whole row groups, or single rows."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial, reduce
+from operator import xor
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.format.manifest import Group, Manifest, Shard, checksum, read_manifest
+from prep.machine import usable_memory
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Bytes, Missing, Span
+from prep.storage.local import map_file, read_ahead
+from prep.train.cache import Cache
+
+_MOST_MAPS = 16384
+"""Linux allows a process 65,530."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A row group, at hand."""
+
+    content: NDArray[np.uint8]
+    index: NDArray[np.uint32]
+    """For each row: the offset and size in `content` of each column's value, then the row's checksum."""
+
+
+class Stored:
+    """Safe to use from many threads, to pickle and to fork."""
+
+    def __init__(self, uri: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, cache_bytes: int | None):
+        self.manifest: Manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+        self.folder = open_folder(uri)
+        self.cache = Cache.open(cache_dir, cache_bytes) if self.folder.remote else None
+        self.groups = [group for shard in self.manifest.shards for group in shard.groups]
+        self.group_starts = np.cumsum([0, *(group.rows for group in self.groups)])
+        """The first row of each group, and then the number of rows."""
+        per_shard = [len(shard.groups) for shard in self.manifest.shards]
+        self._shard_of = np.repeat(np.arange(len(per_shard)), per_shard)
+        self._shard_starts = np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
+        self._entry_bytes = names.index_row_bytes(len(self.manifest.columns))
+        self._checked: set[int] = set()
+        self._kept: dict[int, Block] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_mapped", "_recent")} | {"_kept": {}}
+
+    def block(self, number: int) -> Block:
+        """One row group. Its pages are let go with it, unless the data set is small enough to stay mapped."""
+        if number in self._kept:
+            return self._kept[number]
+        group, (shard, first) = self.groups[number], self._place(number)
+        spans = [
+            Span(shard.name, group.offset, group.size),
+            Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes),
+        ]
+        if self.cache:
+            fetch = partial(self._fetch, spans, group)
+            entry = memoryview(
+                self.cache.get(
+                    group.checksum + group.index_checksum,
+                    spans[0].size + spans[1].size,
+                    fetch,
+                    lambda data: not _flawed(spans, group, [data[: group.size], data[group.size :]]),
+                )
+            )
+            parts: list[Bytes] = [entry[: group.size], entry[group.size :]]
+        else:
+            parts = [self._map(shard.name, shard.size)[group.offset : group.offset + group.size], self._read(spans[1])]
+            read_ahead(f"{self.folder.uri}/{shard.name}", group.offset, group.size)
+            if number not in self._checked and (name := _flawed(spans, group, parts)):
+                raise self.damaged(name, "fails its checksum")
+        block = Block(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
+        if number not in self._checked:
+            if (block.index[:, :-1:2].astype(np.int64) + block.index[:, 1::2]).max() > group.size:
+                raise self.damaged(spans[1].name, "points outside its shard")
+            self._checked.add(number)
+        if self._stays_mapped:
+            self._kept[number] = block
+        return block
+
+    def row(self, row: int) -> list[Bytes]:
+        """The stored values of one row. Reads no more than those, unless all the data set fits in the cache."""
+        number = int(self.group_starts.searchsorted(row, "right")) - 1
+        group, (shard, first) = self.groups[number], self._place(number)
+        row -= int(self.group_starts[number])
+        at = Span(names.index(shard.name), (first + row) * self._entry_bytes, self._entry_bytes)
+        if self.cache and self._fits_cache:
+            block = self._recent(number)
+            *places, check = block.index[row].tolist()
+            return [
+                block.content.data[start : start + size] for start, size in zip(places[::2], places[1::2], strict=True)
+            ]
+        entry = (
+            self._read(at) if self.cache else self._mapped(at.name, shard.rows * at.size)[at.start : at.start + at.size]
+        )
+        *places, check = memoryview(entry).cast("I")
+        spans = [Span(shard.name, group.offset + at, size) for at, size in zip(places[::2], places[1::2], strict=True)]
+        if self.cache:
+            values = list(map(self._read, spans))
+        else:
+            file = self._mapped(shard.name, shard.size)
+            values = [file[span.start : span.start + span.size] for span in spans]
+        if reduce(xor, map(xxhash.xxh3_64_intdigest, values)) & 0xFFFFFFFF != check:
+            raise self.damaged(shard.name, f"fails the checksum of its row {first + row}")
+        return values
+
+    def last_column(self, number: int) -> list[Bytes]:
+        """A group's keys, without the rest of its bytes. They are not checked."""
+        group, (shard, first) = self.groups[number], self._place(number)
+        entries = self._read(Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes))
+        if checksum(entries) != group.index_checksum:
+            raise self.damaged(names.index(shard.name), "fails its checksum")
+        starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
+        data = bytes(self._read(Span(shard.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
+        starts = starts - starts[0]
+        return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
+
+    def damaged(self, name: str, finding: str) -> PrepError:
+        return PrepError(
+            f"{self.folder.uri}/{name} {finding}. If the data set was rebuilt, open it again. "
+            "Otherwise `prep verify` lists the damage, and running the job again rebuilds deleted shards."
+        )
+
+    def _place(self, number: int) -> tuple[Shard, int]:
+        """A group's shard, and its first row there."""
+        shard = self._shard_of[number]
+        return self.manifest.shards[shard], int(self.group_starts[number] - self._shard_starts[shard])
+
+    @cached_property
+    def _stays_mapped(self) -> bool:
+        """Mapping a page again costs half as much as copying it."""
+        return not self.cache and len(self.groups) < _MOST_MAPS and self.manifest.bytes < usable_memory() / 4
+
+    @cached_property
+    def _fits_cache(self) -> bool:
+        assert self.cache
+        return self.manifest.bytes < self.cache.limit * 0.8 and len(self.groups) < _MOST_MAPS
+
+    @cached_property
+    def _recent(self) -> Any:
+        return lru_cache(_MOST_MAPS)(self.block)
+
+    @cached_property
+    def _mapped(self) -> Any:
+        return lru_cache(_MOST_MAPS)(self._map)
+
+    def _map(self, name: str, size: int) -> memoryview:
+        try:
+            data = map_file(f"{self.folder.uri}/{name}")
+        except FileNotFoundError:
+            raise self.damaged(name, "is missing") from None
+        except OSError as error:
+            raise PrepError(f"Can't read {self.folder.uri}/{name}: {error}.") from None
+        if len(data) != size:
+            raise self.damaged(name, f"is damaged: it has {len(data):,} bytes, not {size:,}")
+        return data
+
+    def _read(self, span: Span) -> Bytes:
+        try:
+            return self.folder.read_span(span)
+        except Missing:
+            raise self.damaged(span.name, "is missing, or cut off") from None
+
+    def _fetch(self, spans: list[Span], group: Group) -> list[Bytes]:
+        for _ in range(3):  # The fault may be the network's.
+            parts = list(map(self._read, spans))
+            if not (name := _flawed(spans, group, parts)):
+                return parts
+        raise self.damaged(name, "fails its checksum")
+
+
+def _flawed(spans: list[Span], group: Group, parts: list[Bytes]) -> str:
+    """The name of the file whose part is not as the manifest says, if any."""
+    checks = zip(spans, parts, (group.checksum, group.index_checksum), strict=True)
+    return next((span.name for span, part, expected in checks if checksum(part) != expected), "")
