@@ -1,0 +1,91 @@
+"""Choosing the device, and getting arrays onto it while the last step still runs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from prep.errors import PrepError
+from prep.machine import local_ranks, usable_memory
+
+
+def why_no_cuda() -> str | None:
+    """The cause and its remedy, or None if torch can use a GPU."""
+    if torch.cuda.is_available():
+        return None
+    if not torch.backends.cuda.is_built():
+        return (
+            f"this torch ({torch.__version__}) is a CPU-only build. Install a CUDA build: see pytorch.org/get-started"
+        )
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and visible.strip() in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU. Unset it, or under Ray ask for a GPU"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        said = " ".join(str(error).split()).split(". ")[0].rstrip(".")
+    else:
+        said = "it reports no GPU"
+    hidden = f", check CUDA_VISIBLE_DEVICES={visible!r}" if visible else ""
+    return (
+        f"torch is built for CUDA {torch.version.cuda}, so the cause is the driver ({said}). "
+        f"Check that `nvidia-smi` lists a GPU and at least that CUDA version{hidden}, and give a container --gpus all"
+    )
+
+
+class Device:
+    """Where batches go. Never anywhere else than asked."""
+
+    def __init__(self, device: str | int | torch.device) -> None:
+        try:
+            self.torch = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
+        except (RuntimeError, TypeError):
+            raise PrepError(f"device can't be {device!r}. Give one such as 'cpu', 'cuda' or 'cuda:1'.") from None
+        self.is_cuda = self.torch.type == "cuda"
+        if self.is_cuda and (cause := why_no_cuda()):
+            raise PrepError(f"device={device!r} was asked for, but {cause}.")
+        if self.is_cuda and (self.torch.index or 0) >= torch.cuda.device_count():
+            raise PrepError(f"device={device!r} was asked for, but torch sees {torch.cuda.device_count()} GPUs.")
+        self._stream: Any = None
+
+    def settle(self) -> None:
+        """In the caller's thread, whose current GPU is the one that a bare "cuda" means."""
+        if self.is_cuda and self._stream is None:
+            self._stream = torch.cuda.Stream(self.torch)
+            self.torch = self._stream.device
+
+    def room(self) -> int:
+        """Bytes that this rank could keep there."""
+        if self.is_cuda:
+            unused = torch.cuda.memory_reserved(self.torch) - torch.cuda.memory_allocated(self.torch)
+            return torch.cuda.mem_get_info(self.torch)[0] + unused
+        return usable_memory() // local_ranks()
+
+    def send(self, value: Any) -> Any:
+        """An array as a tensor there; anything else as it is. Use within `aside`."""
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = torch.from_numpy(value)
+        return tensor.pin_memory().to(self.torch, non_blocking=True) if self.is_cuda else tensor.to(self.torch)
+
+    @contextmanager
+    def aside(self) -> Iterator[Any]:
+        """Work in a stream of our own. Yields the event for `hand_over`."""
+        if not self.is_cuda:
+            yield None
+            return
+        done = torch.cuda.Event()
+        with torch.cuda.device(self.torch), torch.cuda.stream(self._stream):
+            yield done
+            done.record(self._stream)
+
+    def hand_over(self, done: Any, tensors: Iterator[Any]) -> None:
+        """Make the caller's stream wait for that work, and keep the memory until that stream is through with it."""
+        if self.is_cuda:
+            current = torch.cuda.current_stream(self.torch)
+            current.wait_event(done)
+            for tensor in tensors:
+                if isinstance(tensor, torch.Tensor):
+                    tensor.record_stream(current)

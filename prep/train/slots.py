@@ -1,0 +1,61 @@
+"""Reusable shared memory for batches. Fresh memory would cost more in page faults than the copy into it."""
+
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Buffer = NDArray[np.uint8]
+
+
+class Slots:
+    """Equal slots in one file that has no name, so that nothing outlives its processes, and /dev/shm is not used.
+
+    Pages are taken only as they are touched.
+    """
+
+    def __init__(self, slot_bytes: int, fillers: int, loans: int) -> None:
+        self.slot_bytes = slot_bytes + -slot_bytes % mmap.PAGESIZE
+        if hasattr(os, "memfd_create"):
+            self.descriptor = os.memfd_create("prep-batches")
+        else:
+            with tempfile.TemporaryFile() as file:
+                self.descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+        os.ftruncate(self.descriptor, self.slot_bytes * (fillers + loans))
+        self._memory = mmap.mmap(self.descriptor, 0)
+        self._free = list(range(fillers + loans))
+        self._loans = list(range(loans))
+        self._lock = threading.Lock()
+
+    def filled(self, size: int, fill: Callable[[Buffer, int], None]) -> Buffer:
+        """The first `size` bytes of a slot, after `fill(slot, its offset)`. At most `fillers` threads may call this.
+
+        The slot is lent until the last view of the result is gone. A caller who keeps many gets copies instead.
+        """
+        number = self._free.pop()
+        lent = False
+        try:
+            slot = np.frombuffer(self._memory, np.uint8, self.slot_bytes, number * self.slot_bytes)
+            fill(slot, number * self.slot_bytes)
+            with self._lock:
+                loan = self._loans.pop() if self._loans else None
+            if loan is None:
+                return slot[:size].copy()
+            weakref.finalize(slot, _take_back, self._free, number, self._loans, loan).atexit = False
+            lent = True
+            return slot[:size]
+        finally:
+            if not lent:
+                self._free.append(number)
+
+
+def _take_back(free: list[int], number: int, loans: list[int], loan: int) -> None:
+    """Takes no lock, since the garbage collector may call it at any point."""
+    free.append(number)
+    loans.append(loan)

@@ -1,0 +1,262 @@
+"""What `Loader` and `Dataset.batches` share: epochs, ranks, saved state, and time spent waiting."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from prep.errors import PrepError
+from prep.train.choose import choose_columns
+from prep.train.dataset import Dataset
+from prep.train.feed import Feed, Numbering
+from prep.train.gather import Picked
+from prep.train.order import Order, Share, Stage
+from prep.train.sampling import Rows, Sampling
+
+WINDOW_BYTES = 256 << 20
+_MOST_WINDOW_SAMPLES = 1 << 22
+
+Batch = dict[str, Any]
+
+
+@dataclass
+class Stats:
+    """Where the loop's time went, in seconds, over all passes."""
+
+    batches: int = 0
+    waiting: float = 0.0
+    """For data."""
+    in_step: float = 0.0
+    """Between getting a batch and asking for the next."""
+
+    @property
+    def waiting_share(self) -> float:
+        return self.waiting / ((self.waiting + self.in_step) or 1)
+
+    def __str__(self) -> str:
+        waited = f"{self.waiting:.1f} s waiting for data ({self.waiting_share:.1%})"
+        return f"{self.batches:,} batches: {waited}, {self.in_step:.1f} s in the step"
+
+
+@dataclass(frozen=True)
+class _State:
+    data: str
+    sampling: str
+    shuffle: bool
+    window: int
+    seed: int
+    epoch: int
+    stages: list[Stage]
+
+
+class Stream:
+    """Batches, an epoch for each pass. A subclass says what becomes of a load's arrays."""
+
+    _planar = False
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str] | Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool,
+        seed: int,
+        drop_last: bool,
+        sample: Sampling | None,
+        columns: Sequence[str] | None,
+        key: bool,
+        rank: int | None,
+        world_size: int | None,
+        workers: int | None,
+    ) -> None:
+        for name, value, least in (
+            ("batch_size", batch_size, 1),
+            ("workers", workers or 0, 0),
+            ("seed", seed, -(2**63)),
+        ):
+            if not isinstance(value, int | np.integer) or value < least:
+                raise PrepError(f"{name} is {value!r}, but it must be a whole number, and at least {least}.")
+        if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
+            raise PrepError(f"rank is {rank} and world_size is {world_size}. Give both, with 0 <= rank < world_size.")
+        self.dataset = data if isinstance(data, Dataset) else Dataset(data)
+        self.batch_size, self.drop_last = int(batch_size), bool(drop_last)
+        self.stats = Stats()
+        manifest = self.dataset.manifest
+        self._sampling = sample or Rows()
+        self._columns = choose_columns(manifest.columns, columns, key)
+        self._numbering = Numbering(self.dataset.stored, self._sampling.counts(manifest))
+        self._sampling.needs(manifest, self._columns)
+        total = self._numbering.total
+        window = min(_MOST_WINDOW_SAMPLES, total * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // manifest.bytes)
+        self._order = Order(np.diff(self._numbering.group_starts), total, max(1, window), int(seed), bool(shuffle))
+        self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
+        self._workers = workers
+        self._feed: Feed | None = None
+        self._epoch = 0
+        self._stages: list[Stage] = []
+        self._steps = 0
+        """Taken in the last stage."""
+        self._pass: object | None = None
+        """The pass that has begun this epoch, if any has."""
+
+    @property
+    def num_classes(self) -> int:
+        return self.dataset.num_classes
+
+    @property
+    def classes(self) -> list[str]:
+        return self.dataset.classes
+
+    @property
+    def num_samples(self) -> int:
+        """In an epoch, over all ranks."""
+        return self._order.total
+
+    @property
+    def epoch(self) -> int:
+        """The epoch, from 0, that the saved state points into. It moves on as an epoch's last batch is handed over."""
+        return self._epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. Never needed. A loaded state that is within that epoch still holds."""
+        if epoch != self._epoch or self._pass:
+            self._move_to(epoch, [])
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch."""
+        rank, world_size = self._rank()
+        return self._order.steps(Stage(world_size, self.batch_size, self.drop_last), rank)
+
+    def __iter__(self) -> Iterator[Batch]:
+        asked = perf_counter()
+        if self._pass:  # The last one was left early.
+            self._move_to(self._epoch + 1, [])
+        share = self._begin()
+        if self._steps >= share.steps and (self._steps or len(self._stages) > 1):
+            self._move_to(self._epoch + 1, [])  # The loaded state leaves too little for a step on these ranks.
+            share = self._begin()
+        own = self._pass = object()
+        stats, steps = self.stats, share.steps
+        try:
+            for load in self._loads(share, self._steps):
+                for batch in self._receive(load):
+                    self._steps += 1
+                    last = self._steps == steps
+                    if last:
+                        self._move_to(self._epoch + 1, [])
+                    given = perf_counter()
+                    stats.batches += 1
+                    stats.waiting += given - asked
+                    yield batch
+                    asked = perf_counter()
+                    stats.in_step += asked - given
+                    if last:
+                        return
+                    if self._pass is not own:
+                        raise PrepError("This pass is over: the loader was closed, moved or iterated again since.")
+        except PrepError:
+            if self._pass is own:  # Another pass may try again from here, with new workers.
+                self.close()
+                self._pass = None
+            raise
+        self._move_to(self._epoch + 1, [])
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place of the next batch: a few plain values, the same on every rank."""
+        state: dict[str, Any] = msgspec.to_builtins(self._state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from that place, with its seed. Ranks and batch size may have changed."""
+        try:
+            saved = msgspec.convert(state, _State)
+        except msgspec.ValidationError as error:
+            raise PrepError(f"This is not the state of a prep loader: {error}.") from None
+        own = self._state()
+        if saved.data != own.data:
+            raise PrepError(f"This state is of another data set ({saved.data}) than {self.dataset.uri} ({own.data}).")
+        for name in ("sampling", "shuffle"):
+            if getattr(saved, name) != getattr(own, name):
+                raise PrepError(f"This state has {name}={getattr(saved, name)}, but the loader {getattr(own, name)}.")
+        self._order = replace(self._order, seed=saved.seed, window=saved.window)
+        self._move_to(saved.epoch, saved.stages)
+
+    def close(self) -> None:
+        """End the workers now. They also end with the loader, and a later pass starts new ones."""
+        if self._feed:
+            self._feed.close()
+        self._feed = None
+        self._pass = self._pass and object()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_feed": None}
+
+    def _state(self) -> _State:
+        order = self._order
+        stages = [*self._stages[:-1], *(replace(stage, steps=self._steps) for stage in self._stages[-1:])]
+        sampling = repr(self._sampling) + f" x {order.total}" * (order.total != self._numbering.total)
+        stages = [stage for stage in stages if stage.steps]
+        return _State(self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed, self._epoch, stages)
+
+    def _move_to(self, epoch: int, stages: list[Stage]) -> None:
+        self._epoch, self._stages, self._pass = epoch, stages, None
+        self._steps = stages[-1].steps if stages else 0
+
+    def _rank(self) -> tuple[int, int]:
+        """Asked at each pass, because a loader may be made before the process group is."""
+        distributed = sys.modules.get("torch.distributed") if self._planar else None
+        if not self._given_rank and distributed and distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+        return self._given_rank or (0, 1)
+
+    def _begin(self) -> Share:
+        rank, world_size = self._rank()
+        stage, stages = Stage(world_size, self.batch_size, self.drop_last), self._state().stages
+        self._move_to(self._epoch, stages if stages and replace(stages[-1], steps=0) == stage else [*stages, stage])
+        return self._order.share(self._epoch, self._stages, rank)
+
+    def _started(self, fetch: bool = True) -> Feed:
+        if self._feed is None or self._owner != os.getpid():
+            self._owner: int = os.getpid()
+            stored, columns = self.dataset.stored, self._columns if fetch else None
+            self._feed = Feed(
+                stored, self._sampling, columns, self._numbering, self.batch_size, self._workers, self._planar
+            )
+        return self._feed
+
+    def _loads(self, share: Share, step: int) -> Iterator[Any]:
+        return self._started().loads(share, step, self._finish)
+
+    def _finish(self, arrays: Batch, picked: Picked, sizes: list[int]) -> Any:
+        """In a background thread: from a load's arrays to whatever `_receive` takes."""
+        raise NotImplementedError
+
+    def _receive(self, load: Any) -> list[Batch]:
+        """In the caller's thread: a load's batches."""
+        batches: list[Batch] = load
+        return batches
+
+
+def split(arrays: Batch, sizes: list[int]) -> list[Batch]:
+    """A load's batches, as views."""
+    if len(sizes) == 1:
+        return [arrays]
+    ends = np.cumsum(sizes).tolist()
+    parts = [
+        value.split_with_sizes(sizes)
+        if hasattr(value, "split_with_sizes")
+        else [value[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        for value in arrays.values()
+    ]
+    return [dict(zip(arrays, values, strict=True)) for values in zip(*parts, strict=True)]
