@@ -1,5 +1,6 @@
 """Which samples go into which shard, and in what order. Pure: it depends on the data and the recipe alone."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -37,7 +38,7 @@ def rows_per_shard(found: Found, kernel: Kernel) -> int:
     row = kernel.row_bytes(sample)
     shared_out = max(len(found.samples) / _ENOUGH_SHARDS, _LEAST_BYTES / max(sample, row))
     rows = min(SHARD_BYTES / row, _MOST_INPUT_BYTES / sample, _MOST_ROWS, shared_out)
-    shards = -(-len(found.samples) // max(1, int(rows)))
+    shards = -(-len(found.samples) // math.ceil(rows))
     return -(-len(found.samples) // shards)
 
 

@@ -5,31 +5,69 @@ import socket
 import sys
 import tempfile
 from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import TypeVar
 
 from prep.build import local_engine
 from prep.build.schedule import total_seconds
 from prep.build.task import Context, Task
-from prep.machine import usable_cpus
 from prep.format.shard import Receipt
+from prep.machine import usable_cpus
+from prep.kernels import Kernel
+
+T = TypeVar("T")
 
 RAY_START_SECONDS = 6
 
 
-def run_tasks(
-    engine: str, contexts: Sequence[Context], tasks: Sequence[Task], say: Callable[[str], None]
-) -> Generator[tuple[int, Receipt], None, None]:
-    attached = engine != "local" and cluster_attached()
-    shards = sum(len(task.shards) for task in tasks)
-    building = f"Building {shards:,} shard{'s' * (shards != 1)}"
-    small = total_seconds(contexts, tasks) / local_engine.threads() < RAY_START_SECONDS or len(tasks) == 1
-    if engine == "local" or (engine == "auto" and not attached and small):
-        say(f"{building} in this process.")
-        return local_engine.run_here(contexts, tasks)
-    say(f"{building} on the Ray cluster." if attached else f"{building} on embedded Ray, with {usable_cpus()} CPUs.")
-    from prep.build.ray_engine import run_on_ray
+_LONG_SCAN_SECONDS = 0.7
+"""A scan that takes longer means about 100,000 samples or more, which are worth Ray."""
 
-    return run_on_ray(contexts, tasks, attached, say)
+
+class Engine(ExitStack):
+    """Whatever it starts, it stops on exit."""
+
+    def __init__(self, choice: str, say: Callable[[str], None]) -> None:
+        super().__init__()
+        self._choice, self._say = choice, say
+        self._attached = choice != "local" and cluster_attached()
+        self._connected = False
+
+    def start_during(self, scan: Callable[[], T], kernel: Kernel) -> T:
+        """The result of `scan`. If that takes long, embedded Ray starts meanwhile, on the CPUs that it leaves idle."""
+        if self._choice == "local" or self._attached:
+            return scan()
+        # Ray's processes die with the thread that starts them, so it is the scan that moves to another.
+        with ThreadPool(1) as pool:
+            result = pool.apply_async(scan)
+            result.wait(_LONG_SCAN_SECONDS)
+            if not result.ready():
+                self._connect(kernel)
+            return result.get()
+
+    def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
+        """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
+        shards = sum(len(task.shards) for task in tasks)
+        building = f"Building {shards:,} shard{'s' * (shards != 1)}"
+        small = total_seconds(contexts, tasks) / local_engine.threads() < RAY_START_SECONDS or len(tasks) == 1
+        if self._choice == "local" or (self._choice == "auto" and not self._attached and small):
+            self.close()
+            self._say(f"{building} in this process.")
+            return local_engine.run_here(contexts, tasks)
+        self._say(f"{building} on " + ("the Ray cluster." if self._attached else f"embedded Ray, with {usable_cpus()} CPUs."))
+        self._connect(contexts[0].kernel)
+        from prep.build.ray_engine import run_on_ray
+
+        return run_on_ray(contexts, tasks, self._attached, self._say)
+
+    def _connect(self, kernel: Kernel) -> None:
+        from prep.build.ray_engine import connected
+
+        if not self._connected:
+            self.enter_context(connected(self._attached, kernel))
+            self._connected = True
 
 
 def cluster_attached() -> bool:

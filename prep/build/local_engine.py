@@ -6,8 +6,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 
 from prep.build.task import Context, Task, build_shards, check_worker
-from prep.machine import usable_cpus
 from prep.format.shard import Receipt
+from prep.machine import usable_cpus
 
 MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""

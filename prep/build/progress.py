@@ -25,9 +25,8 @@ class Progress:
         if self._bar.disable and (now - self._shown >= _LINE_SECONDS or self._done == self._total):
             self._shown, rate = now, (self._done - self._before) / (now - self._start)
             left = tqdm.format_interval((self._total - self._done) / rate)
-            say(
-                f"{self._done:,} of {self._total:,} samples ({self._done / self._total:.0%}), {rate:,.0f}/s, {left} left"
-            )
+            share = self._done / self._total
+            say(f"{self._done:,} of {self._total:,} samples ({share:.0%}), {rate:,.0f}/s, {left} left")
 
     def close(self) -> None:
         self._bar.close()

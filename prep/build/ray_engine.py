@@ -3,6 +3,7 @@
 The rows that Ray Data sees are task descriptors. Samples never cross the object store.
 """
 
+import gc
 import logging
 import os
 import socket
@@ -11,8 +12,10 @@ import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import msgspec
 import ray
@@ -22,6 +25,8 @@ from prep.build.schedule import useful_cpus
 from prep.build.task import Context, Task, build_shards, check_worker
 from prep.errors import PrepError
 from prep.format.shard import Receipt
+from prep.kernels import Kernel
+from prep.machine import usable_cpus
 
 
 def run_on_ray(
@@ -29,7 +34,6 @@ def run_on_ray(
 ) -> Generator[tuple[int, Receipt], None, None]:
     """Each shard's context and receipt, as its task ends. Closing the generator stops the work."""
     with ExitStack() as stack:
-        stack.enter_context(_connected(attached))
         cpus = useful_cpus(contexts, tasks)
         if attached:
             _check_nodes([contexts[number] for number in {task.context for task in tasks}])
@@ -42,7 +46,7 @@ def run_on_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(size=max(cpus, _cpus())),
+            compute=ray.data.TaskPoolStrategy(size=max(cpus, _cpus()) if attached else 2 * usable_cpus()),
         )
         batches = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
         stack.callback(batches.close)  # type: ignore[attr-defined]
@@ -73,6 +77,15 @@ def build(batch: Any, contexts: Sequence[Context], job: str) -> Any:
             outcome = str(error)
         outcomes.append(msgspec.json.encode(outcome))
     return pa.table({"outcome": outcomes})
+
+
+def _warm_up(kernel: Kernel) -> None:
+    """Do a worker's imports while the driver is still busy with its own."""
+    gc.disable()
+    import_module("ray.data")
+    kernel.warm_up()
+    gc.freeze()  # Or every full collection would walk all those modules again.
+    gc.enable()
 
 
 def _this_node() -> str:
@@ -112,7 +125,7 @@ def _cpus() -> int:
 
 
 @contextmanager
-def _connected(attached: bool) -> Iterator[None]:
+def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
     """Leaves Ray as it was found: a connection that the caller made stays open."""
     if ray.is_initialized():
         yield
@@ -125,10 +138,34 @@ def _connected(attached: bool) -> Iterator[None]:
             except (ConnectionError, ValueError) as error:
                 raise PrepError(f"Can't join the Ray cluster: {error} Or pass --engine local.") from None
         else:
-            ray.init(address="local", include_dashboard=False, object_store_memory=256 << 20, **quiet)
+            _start_embedded(quiet)
+            for _ in range(usable_cpus()):
+                ray.remote(_warm_up).remote(kernel)
+            import_module("ray.data")
         yield
     finally:
         ray.shutdown()
+
+
+def _start_embedded(options: dict[str, Any]) -> None:
+    """Ray for this job alone needs no autoscaler, log relay, dashboard or metrics: half its start-up time.
+
+    `ray.init` has no switch for them. Should Ray rename these methods, it just starts them again.
+    """
+    unused = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
+    with (
+        mock.patch.multiple("ray._private.node.Node", create=True, **unused),
+        mock.patch("ray._private.utils.get_dashboard_dependency_error", create=True, return_value=ImportError()),
+    ):
+        ray.init(
+            address="local",
+            num_cpus=usable_cpus(),
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=256 << 20,
+            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
+            **options,
+        )
 
 
 @contextmanager
@@ -139,6 +176,8 @@ def _own_settings() -> Iterator[None]:
     settings.enable_progress_bars = settings.print_on_execution_start = False
     settings.execution_no_progress_timeout_s = -1  # A spot shortage may last any time.
     settings.max_errored_blocks = 0
+    # Tasks then wait in Ray's own queue, and start the moment a CPU is free. Otherwise each idles 0.1 s or more.
+    settings.op_resource_reservation_enabled = False
     logger = logging.getLogger("ray.data")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

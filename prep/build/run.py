@@ -3,11 +3,12 @@
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from prep.build import output as outputs
 from prep.build.budget import Budget
 from prep.build.changes import check_input, check_recipe
-from prep.build.engines import run_tasks
+from prep.build.engines import Engine
 from prep.build.job import Job
 from prep.build.plan import Plan, make_plan, versions
 from prep.build.progress import Progress, say
@@ -62,8 +63,9 @@ def run(job: Job) -> Result:
     same bytes on any engine. Raises `PrepError` for all that the user can put right.
     """
     start = time.monotonic()
-    works, passed_over = _prepare(job)
-    built = _build(job.engine, works)
+    with Engine(job.engine, say) as engine:
+        works, passed_over = _prepare(job, engine)
+        built = _build(engine, works)
     labelled = [receipt.account.num_classes for work in works for receipt in work.receipts.values()]
     manifests = {}
     for work in works:
@@ -80,7 +82,7 @@ def run(job: Job) -> Result:
     return Result(manifests, built)
 
 
-def _prepare(job: Job) -> tuple[list[_Work], int]:
+def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
     """Quick checks first, then the scan, and only when that has gone well is anything written or removed."""
     input_uri, output_uri = job.places()
     folder_uri, file = find_input(input_uri, FIRST_CONTACT)
@@ -88,10 +90,13 @@ def _prepare(job: Job) -> tuple[list[_Work], int]:
     outputs.check_ours(first_look)
     if not job.overwrite and (saved := read_json(first_look, names.PLAN, Plan)):
         check_recipe(first_look, saved.recipe, job.recipe())
-    if job.overwrite or not first_look.stat(names.MANIFEST):
-        outputs.check_writable(first_look)
     root = open_folder(output_uri)
-    scanned = scan(job, open_folder(folder_uri), file, root.uri)
+    scanning = partial(scan, job, open_folder(folder_uri), file, root.uri)
+    if first_look.stat(names.MANIFEST) and not job.overwrite:
+        scanned = scanning()
+    else:
+        outputs.check_writable(first_look)
+        scanned = engine.start_during(scanning, job.kernel)
     count = sum(len(found.samples) for found in scanned.splits.values())
     say(f"Found {count:,} samples in {input_uri}, read as {scanned.source.description}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)
@@ -135,7 +140,7 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
     return _Work(context, plan, found.classes, budget, receipts, published)
 
 
-def _build(engine: str, works: list[_Work]) -> int:
+def _build(engine: Engine, works: list[_Work]) -> int:
     tasks = [
         task
         for number, work in enumerate(works)
@@ -147,7 +152,7 @@ def _build(engine: str, works: list[_Work]) -> int:
     if kept := sum(len(work.receipts) for work in works):
         say(f"Resuming: {kept:,} of {kept + len(missing):,} shards are already there.")
     total = sum(work.plan.samples for work in works)
-    results = run_tasks(engine, [work.context for work in works], tasks, say)
+    results = engine.run([work.context for work in works], tasks)
     with closing(Progress(total, total - sum(shard.samples for shard in missing))) as progress, closing(results):
         for number, receipt in results:
             works[number].receipts[receipt.shard.name] = receipt

@@ -19,8 +19,8 @@ _SIDE, _PLAY = 112, 8
 def faces(count: int, per_identity: int = 47, seed: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each image's identity and bytes, sorted by identity."""
     random = np.random.default_rng(seed)
-    noise = Image.fromarray(random.integers(0, 256, (1024, 1024), np.uint8)).filter(ImageFilter.GaussianBlur(1.1))
-    grain = np.repeat((np.asarray(noise, np.int16)[..., None] - 128) * 3 // 4, 3, axis=2)
+    noise = Image.fromarray(random.integers(0, 256, (1024, 1024), np.uint8)).filter(ImageFilter.GaussianBlur(0.9))
+    grain = np.repeat((np.asarray(noise, np.int16)[..., None] - 128) * 2 // 3, 3, axis=2)
     for number in range(count):
         if number % per_identity == 0:
             face = _face(random).astype(np.int16)

@@ -39,3 +39,8 @@ def normalise(pixels: Pixels, mean: Sequence[float], std: Sequence[float]) -> ND
     values -= shift
     values /= scale
     return values
+
+
+def decoding_buffer(size: int) -> NDArray[np.uint8]:
+    """Misaligned on purpose. libjpeg-turbo writes aligned rows past the CPU's cache, which costs 7% more."""
+    return np.empty(size + 8, np.uint8)[8:]

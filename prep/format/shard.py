@@ -6,6 +6,7 @@ encoding, no compression, one page to a column chunk. The index says where, so r
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -50,12 +51,15 @@ class Receipt:
 def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
     """The file's bytes. `values` has a sequence for each column: numbers, strings, or contiguous buffers."""
     schema = pa.schema([pa.field(column.name, _arrow_type(column), nullable=False) for column in columns])
-    row_bytes = sum(
-        np.full(len(part), column.width) if column.width else np.fromiter(map(len, part), np.int64, len(part))
-        for column, part in zip(columns, values, strict=True)
-    )
-    assert isinstance(row_bytes, np.ndarray)
-    sink = pa.BufferOutputStream()
+    row_bytes = np.zeros(len(values[0]), np.int64)
+    for column, part in zip(columns, values, strict=True):
+        stored = map(str.encode, part) if column.encoding == "text" else part
+        row_bytes += column.width or 4 + np.fromiter(map(len, stored), np.int64, len(part))
+    groups, footer = list(_groups(row_bytes)), to_json(account)
+    # A buffer that grows would be copied again and again. Pages of this one that stay untouched cost nothing.
+    room = int(row_bytes.sum()) + len(footer) + 4096 * len(columns) * (len(groups) + 1)
+    file = np.empty(room, np.uint8)
+    sink = pa.FixedSizeBufferWriter(pa.py_buffer(file))
     with pq.ParquetWriter(
         sink,
         schema,
@@ -65,11 +69,11 @@ def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], acco
         write_statistics=[column.name for column in columns if column.encoding == "number"],
         store_schema=False,
     ) as writer:
-        for rows in _groups(row_bytes):
+        for rows in groups:
             arrays = [_arrow_array(column, part[rows]) for column, part in zip(columns, values, strict=True)]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
-        writer.add_key_value_metadata({"prep": to_json(account)})
-    return memoryview(sink.getvalue()).cast("B")
+        writer.add_key_value_metadata({"prep": footer})
+    return file[: sink.tell()].data
 
 
 def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
@@ -78,7 +82,7 @@ def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
     total = int(row_bytes.sum())
     count = max(1, round(total / GROUP_BYTES))
     cuts = np.unique([0, *np.searchsorted(ends, np.arange(1, count) * total / count), len(ends)]).tolist()
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         for first in range(start, stop, _GROUP_ROWS):
             yield slice(first, min(first + _GROUP_ROWS, stop))
 

@@ -29,5 +29,8 @@ class Kernel(Protocol):
     def seconds(self, sample_bytes: float) -> float:
         """A rough guess at the CPU time of a row. It chooses the engine and the number of CPUs."""
 
+    def warm_up(self) -> None:
+        """Import and compile what converting will need."""
+
     def converter(self, figures: Counter[str]) -> Convert:
         """The function that makes rows, adding what it counts to `figures`. One thread uses it."""

@@ -15,7 +15,7 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from prep.errors import PrepError, Reject
-from prep.format.images import Pixels, decode_jpeg
+from prep.format.images import Pixels, decode_jpeg, decoding_buffer
 from prep.storage.folder import Bytes
 
 MAX_PIXELS = 500_000_000
@@ -131,7 +131,7 @@ def _has_end_marker(data: Bytes) -> bool:
 def _decode_jpeg(data: Bytes, channels: int, width: int, height: int, at_least: int) -> Pixels:
     factor = at_least and next((f for f in (8, 4, 2) if min(width, height) >= f * at_least), 0)
     if not factor:
-        return decode_jpeg(data, channels)
+        return decode_jpeg(data, channels, decoding_buffer(width * height * channels))
     colours = "RGB" if channels == 3 else "GRAY"
     pixels: Pixels = simplejpeg.decode_jpeg(
         data, colours, min_width=-(-width // factor), min_height=-(-height // factor)

@@ -113,6 +113,13 @@ class Images:
     def seconds(self, sample_bytes: float) -> float:
         return 15e-6 + 8e-9 * sample_bytes + 1e-9 * math.prod(self.shape)
 
+    def warm_up(self) -> None:
+        import numpy as np
+
+        from prep.kernels.image_rows import fit
+
+        fit(np.zeros((32, 32, 3), np.uint8), 16, 16, "stretch", "bicubic", 0)
+
     def converter(self, figures: Counter[str]) -> Convert:
         from prep.kernels.image_rows import converter
 

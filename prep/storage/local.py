@@ -7,24 +7,20 @@ import stat
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
 from prep.storage.folder import Bytes, Entry, Span, gone, listing_batch
+from prep.storage.walk import walk
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _AHEAD = 16
 """Spans that the operating system is asked to fetch before they are needed."""
-
-_LISTERS = 8
-
-_File = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -48,45 +44,14 @@ class LocalFolder:
 
         batches = [listing_batch([], [], [])]
         if os.path.isdir(f"{self.uri}/{under}"):
-            with self._explained("list", under), ThreadPoolExecutor(_LISTERS) as pool:
-                files = self._walk(f"{under}/" if under else "", frozenset(), pool)
+            with self._explained("list", under):
+                files = walk(self.uri, f"{under}/" if under else "")
                 while batch := list(islice(files, 1 << 16)):
                     try:
                         batches.append(listing_batch(*zip(*batch, strict=True)))
                     except UnicodeEncodeError as error:
                         raise PrepError(f"The name {error.object!r} in {self.uri} is not UTF-8. Rename it.") from None
         return pa.Table.from_batches(batches)
-
-    def _walk(self, prefix: str, above: frozenset[tuple[int, int]], pool: ThreadPoolExecutor | None) -> Iterator[_File]:
-        """Files in sorted order. The first folder with many entries shares them out among the pool."""
-        here = os.stat(f"{self.uri}/{prefix}")
-        if (here.st_dev, here.st_ino) in above:  # A link back to a folder that is being walked.
-            return
-        above |= {(here.st_dev, here.st_ino)}
-        with os.scandir(f"{self.uri}/{prefix}") as found:
-            entries = sorted((prefix + entry.name + "/" * _is_folder(entry), entry) for entry in found)
-
-        def visit(part: list[tuple[str, os.DirEntry[str]]], pool: ThreadPoolExecutor | None) -> Iterator[_File]:
-            for name, entry in part:
-                if name[-1] == "/":
-                    yield from self._walk(name, above, pool)
-                    continue
-                try:
-                    facts = entry.stat()
-                    yield name, facts.st_size, facts.st_mtime_ns
-                except OSError:
-                    if entry.is_symlink():  # A link to nothing is listed as empty, so that it is not lost in silence.
-                        yield name, 0, 0
-                    elif os.path.lexists(entry.path):
-                        raise
-
-        if pool is None or len(entries) < 2 * _LISTERS:
-            yield from visit(entries, pool)
-            return
-        step = min(len(entries) // _LISTERS, 64)
-        for start in range(0, len(entries), step * _LISTERS):
-            parts = [entries[i : i + step] for i in range(start, start + step * _LISTERS, step)]
-            yield from chain.from_iterable(pool.map(lambda part: list(visit(part, None)), parts))
 
     def read(self, name: str) -> Bytes:
         with self._explained("read", name), self.open(name) as file:
@@ -169,13 +134,6 @@ class LocalFolder:
     def _failure(self, verb: str, name: str, error: OSError) -> PrepError:
         place = error.filename if verb == "list" and error.filename else os.path.join(self.uri, name)
         return PrepError(f"Can't {verb} {os.path.normpath(place)}: {error.strerror}.")
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # Links that point at each other.
-        return False
 
 
 def map_file(path: str | os.PathLike[str]) -> memoryview:

@@ -12,7 +12,7 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.format.images import decode_jpeg
+from prep.format.images import decode_jpeg, decoding_buffer
 
 REQUEST = struct.Struct("<7q")
 """Offsets of the output and the input; then images, height, width, channels, and whether channels go first."""
@@ -23,7 +23,7 @@ def decode_all(packed: NDArray[np.uint8], out: NDArray[np.uint8], shape: tuple[i
     count, _, _, channels = shape
     sizes, data = packed[: 8 * count].view(np.int64).tolist(), packed[8 * count :].data
     images, at = out[: np.prod(shape)].reshape(count, channels, -1), 0
-    scratch = np.empty(images[0].size, np.uint8) if planar and channels == 3 else None
+    scratch = decoding_buffer(images[0].size) if planar and channels == 3 else None
     if scratch is not None:
         from prep.train.copying import to_planes
     for size, image in zip(sizes, images, strict=True):

@@ -1,0 +1,46 @@
+"""Run suites, and print a table for each."""
+
+import os
+import platform
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, get_args
+
+import tyro
+
+from benchmarks.harness import Bench, Unavailable
+
+Suite = Literal["glint", "planning", "loading"]
+
+
+def main(
+    suites: tuple[Suite, ...] = get_args(Suite),
+    /,
+    only: str = "",
+    data: Path = Path("/dev/shm/prep-benchmarks"),
+    scale: float = 1.0,
+    repeats: int = 3,
+) -> None:
+    """Measure prep beside its peers, on data that is made here.
+
+    Args:
+        suites: Which to run. By default all.
+        only: Run only the measurements whose names contain this.
+        data: Where inputs and outputs go. Keep it in RAM; the largest suite needs 12 GB.
+        scale: Shrinks or grows the inputs. Targets are for 1.
+        repeats: Runs of each contender. The median counts.
+    """
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    data.mkdir(parents=True, exist_ok=True)
+    print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}, scale {scale:g}")
+    for suite in suites:
+        print(f"\n## {suite}\n\n| Measure | Result | Target | Measured |\n|---|---|---|---|", flush=True)
+        for measurement in import_module(f"benchmarks.{suite}").MEASUREMENTS:
+            try:
+                for row in measurement(Bench(data, scale, repeats)) if only in measurement.__name__ else ():
+                    print(row, flush=True)
+            except Unavailable as reason:
+                print(f"| {measurement.__name__} | not run | | {reason} |", flush=True)
+
+
+tyro.cli(main)

@@ -1,0 +1,24 @@
+"""Inputs and prepared data sets that several suites share."""
+
+from pathlib import Path
+
+from benchmarks.harness import GLINT, Bench, run
+from prep.cli.made_faces import faces, write_folders, write_recordio
+
+
+def face_folders(bench: Bench, count: int) -> Path:
+    return bench.made(f"faces-{count}", lambda folder: write_folders(folder, faces(count)))
+
+
+def face_records(bench: Bench, count: int) -> Path:
+    return bench.made(f"records-{count}", lambda folder: write_recordio(folder, faces(count)))
+
+
+def prepared_faces(bench: Bench, count: int, encoding: str) -> Path:
+    source = face_records(bench, count)
+    flags = ["--input", source, "--encoding", encoding, "--engine", "local"]
+    return bench.made(f"prepared-{encoding}-{count}", lambda folder: run(*GLINT, *flags, "--output", folder))
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
