@@ -34,7 +34,9 @@ def against_peers(bench: Bench) -> Iterator[Row]:
     yield ratio("From RecordIO, against from folders", "records", "folders", 1.0)
     yield ratio("From folders with `--engine local`, against FFCV's writer", "local", "ffcv", None)
     source, stored = folder_bytes(folders), folder_bytes(bench.data / "out")
-    yield Row("Output size against the source", stored / source, "x", f"{source / count:,.0f} bytes an image", at_most=0.7)
+    yield Row(
+        "Output size against the source", stored / source, "x", f"{source / count:,.0f} bytes an image", at_most=0.7
+    )
 
 
 def small_job(bench: Bench) -> Iterator[Row]:
@@ -46,11 +48,20 @@ def small_job(bench: Bench) -> Iterator[Row]:
         }
     )
     detail = f"{seconds['prep']:.2f} s against {seconds['pool']:.2f} s"
-    yield Row("10,000 images, `--engine auto`, beyond a Pillow pool", seconds["prep"] - seconds["pool"], " s", detail, at_most=1)
+    yield Row(
+        "10,000 images, `--engine auto`, beyond a Pillow pool",
+        seconds["prep"] - seconds["pool"],
+        " s",
+        detail,
+        at_most=1,
+    )
 
 
 def from_minio(bench: Bench) -> Iterator[Row]:
-    for name, make, count, target in (("RecordIO", face_records, 150_000, 1.3), ("single objects", face_folders, 60_000, 2.3)):
+    for name, make, count, target in (
+        ("RecordIO", face_records, 150_000, 1.3),
+        ("single objects", face_folders, 60_000, 2.3),
+    ):
         source = make(bench, count := bench.count(count))
         with minio(bench.data / "minio") as client:
             uri = upload(client, source)
@@ -66,7 +77,9 @@ def from_minio(bench: Bench) -> Iterator[Row]:
             )
         bench.fresh("minio/bench/out")
         detail = f"{seconds['minio'] / count * 1e6:.0f} against {seconds['local'] / count * 1e6:.0f} µs an image"
-        yield Row(f"CPU on MinIO against disk, {name}", seconds["minio"] / seconds["local"], "x", detail, at_most=target)
+        yield Row(
+            f"CPU on MinIO against disk, {name}", seconds["minio"] / seconds["local"], "x", detail, at_most=target
+        )
 
 
 def worker_memory(bench: Bench) -> Iterator[Row]:

@@ -49,9 +49,13 @@ def _listing(images: int, identities: int) -> tuple[pa.Table, float]:
         start = time.perf_counter()
         rows = np.arange(first, min(first + 1000, images))
         tags = random.bytes(16 * len(rows)).hex()
-        paths = pc.binary_join_element_wise(folders.take(rows // each), pa.array(rows + 10**7).cast("string"), ".jpg", "")
+        paths = pc.binary_join_element_wise(
+            folders.take(rows // each), pa.array(rows + 10**7).cast("string"), ".jpg", ""
+        )
         sizes = random.integers(7000, 9200, len(rows), np.uint64)
-        page = pa.record_batch({"path": paths, "size": sizes, "e_tag": [tags[i : i + 32] for i in range(0, len(tags), 32)]})
+        page = pa.record_batch(
+            {"path": paths, "size": sizes, "e_tag": [tags[i : i + 32] for i in range(0, len(tags), 32)]}
+        )
         making += time.perf_counter() - start
         batches.append(listing_page(page, len("glint/")))
     return pa.Table.from_batches(batches), making
@@ -70,7 +74,9 @@ def _plan(form: str, source: str, output: str, images: int, identities: int) -> 
     start = time.perf_counter()
     kernel = prep.Images(width=96, height=112, encoding="jpeg", color="rgb")
     with mock.patch.object(LocalFolder, "listing", listing):
-        (work,), _ = running._prepare(prep.Job(input=source, output=output, kernel=kernel), Engine("local", print))
+        (work,), _ = running._prepare(
+            prep.Job(input=source, output=output, kernel=kernel), Engine("local", kernel, print)
+        )
     shards = work.plan.shards
     assert work.plan.samples == images
     facts = {"shards": len(shards), "own": shards[0].listed_at[2], "requests": sum(shard.requests for shard in shards)}
@@ -84,7 +90,9 @@ def full_size(bench: Bench) -> Iterator[Row]:
     for form, source, target in (("index", index, 30), ("listing", empty, 60)):
         done = run(PYTHON, "-m", "benchmarks.planning", form, source, bench.fresh(), images, identities)
         said = done.said
-        detail = f"{said['shards']:,} shards, {said['requests']:,} GETs; a task loads {said['own'] / 1e3:.0f} kB of the plan"
+        detail = (
+            f"{said['shards']:,} shards, {said['requests']:,} GETs; a task loads {said['own'] / 1e3:.0f} kB of the plan"
+        )
         yield Row(f"Planning {images:,} images from their {form}", said["seconds"], " s", detail, at_most=target)
         yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
 

@@ -11,10 +11,16 @@ if TYPE_CHECKING:
     from prep.build.run import run as run
     from prep.errors import PrepError as PrepError
     from prep.errors import Reject as Reject
+    from prep.kernels.custom import Custom as Custom
+    from prep.kernels.episodes import Episodes as Episodes
     from prep.kernels.images import Images as Images
+    from prep.kernels.points import Points as Points
     from prep.train.dataset import Dataset as Dataset
     from prep.train.decoder import decoder as decoder
     from prep.train.loader import Loader as Loader
+    from prep.train.patches import Patches as Patches
+    from prep.train.unpaired import Unpaired as Unpaired
+    from prep.train.windows import Windows as Windows
 
 __version__ = "0.1.0"
 
@@ -23,10 +29,16 @@ _HOMES = {
     "run": "build.run",
     "PrepError": "errors",
     "Reject": "errors",
+    "Custom": "kernels.custom",
+    "Episodes": "kernels.episodes",
     "Images": "kernels.images",
+    "Points": "kernels.points",
     "Dataset": "train.dataset",
     "decoder": "train.decoder",
     "Loader": "train.loader",
+    "Patches": "train.patches",
+    "Unpaired": "train.unpaired",
+    "Windows": "train.windows",
 }
 
 

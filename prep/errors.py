@@ -1,8 +1,15 @@
-"""The two ways in which work goes wrong without a bug."""
+"""The ways in which work goes wrong without a bug."""
 
 
 class PrepError(Exception):
     """Something that the user can put right. The message gives the place, the finding and the remedy."""
+
+
+class Unusable(PrepError):
+    """A sample stops the job. Kernels see no keys, so whoever called the kernel names the sample."""
+
+    def at(self, key: str) -> PrepError:
+        return PrepError(f"Can't use {key}: {self}")
 
 
 class Reject(Exception):

@@ -24,4 +24,6 @@ class Faces:
 source, output, encoding = sys.argv[1:]
 os.makedirs(os.path.dirname(output), exist_ok=True)
 image = RGBImageField(write_mode="jpg" if encoding == "jpeg" else "raw", jpeg_quality=90)
-DatasetWriter(output, {"image": image, "label": IntField()}, num_workers=os.cpu_count()).from_indexed_dataset(Faces(source))
+DatasetWriter(output, {"image": image, "label": IntField()}, num_workers=os.cpu_count()).from_indexed_dataset(
+    Faces(source)
+)

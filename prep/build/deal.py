@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep import seeded
-from prep.kernels import Kernel
+from prep.kernels import Settled
 from prep.sources.source import Found
 
 SHARD_BYTES = 128 << 20
@@ -32,7 +31,7 @@ def mean_size(found: Found) -> float:
     return max(1.0, float(pc.sum(found.samples["size"]).as_py()) / len(found.samples))
 
 
-def rows_per_shard(found: Found, kernel: Kernel) -> int:
+def rows_per_shard(found: Found, kernel: Settled) -> int:
     """As many as fill a shard, or fewer for a small input, so that every CPU has work."""
     sample = mean_size(found)
     row = kernel.row_bytes(sample)
@@ -46,19 +45,21 @@ def run_length(found: Found, shard_rows: int, mixed: bool) -> int:
     """How many samples one request brings."""
     if "offset" not in found.samples.column_names:
         return 1
-    if found.in_stretches or not mixed:
+    if "block" in found.samples.column_names or not mixed:
         return shard_rows
     return max(1, min(int(RUN_BYTES / mean_size(found)), shard_rows // _LEAST_RUNS))
 
 
-def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, Rows]]:
-    """For each shard, its samples in ascending order, and each one's position in it. No seed keeps source order."""
+def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, Rows, str]]:
+    """For each shard: its samples in ascending order, each one's position in it, and any block that it shares.
+
+    No seed keeps source order.
+    """
     count = len(found.samples)
-    if seed is None or found.in_stretches:
-        for start, stop in pairwise([0, *_streams(found), count]):
-            for first in range(start, stop, shard_rows):
-                rows = np.arange(first, min(first + shard_rows, stop))
-                yield rows, rows - first if seed is None else seeded.permutation(len(rows), seed, "within", first)
+    if seed is None or "block" in found.samples.column_names:
+        for rows, block in _by_block(found, shard_rows, seed):
+            positions = np.arange(len(rows)) if seed is None else seeded.permutation(len(rows), seed, "within", rows[0])
+            yield rows, positions, block
         return
     length = run_length(found, shard_rows, mixed=True)
     order = seeded.permutation(-(-count // length), seed, "runs")
@@ -69,13 +70,26 @@ def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows
         rows = np.sort(order[first : first + shard_rows])
         # A run's samples are alike, so they are spaced evenly through the shard, from a random start.
         place = (rows + seeded.uniform(rows // length, seed, "start") * length) % length
-        yield rows, np.argsort(np.argsort(place, kind="stable"))
+        yield rows, np.argsort(np.argsort(place, kind="stable")), ""
 
 
-def _streams(found: Found) -> list[int]:
-    """The rows at which another stream begins."""
-    if not found.streamed:
-        return []
-    files = found.samples["file"].cast(pa.large_string()).combine_chunks().dictionary_encode().indices.to_numpy()
-    starts: list[int] = (np.flatnonzero(np.diff(files)) + 1).tolist()
-    return starts
+def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, str]]:
+    """Small blocks are dealt whole. A large one is cut into shards, which one task builds as it reads."""
+    in_blocks = "block" in found.samples.column_names
+    inner = (np.flatnonzero(np.diff(found.samples["block"].to_numpy())) + 1).tolist() if in_blocks else []
+    blocks = list(pairwise([0, *inner, len(found.samples)]))
+    held: list[Rows] = []
+    count = 0
+    for number in range(len(blocks)) if seed is None else seeded.permutation(len(blocks), seed, "blocks").tolist():
+        start, stop = blocks[number]
+        if held and count + stop - start > shard_rows:
+            yield np.sort(np.concatenate(held)), ""
+            held, count = [], 0
+        if stop - start > shard_rows:
+            for first in range(start, stop, shard_rows):
+                yield np.arange(first, min(first + shard_rows, stop)), str(number) * in_blocks
+        else:
+            held.append(np.arange(start, stop))
+            count += stop - start
+    if held:
+        yield np.sort(np.concatenate(held)), ""

@@ -14,8 +14,8 @@ from prep.build import local_engine
 from prep.build.schedule import total_seconds
 from prep.build.task import Context, Task
 from prep.format.shard import Receipt
-from prep.machine import usable_cpus
 from prep.kernels import Kernel
+from prep.machine import usable_cpus
 
 T = TypeVar("T")
 
@@ -29,13 +29,13 @@ _LONG_SCAN_SECONDS = 0.7
 class Engine(ExitStack):
     """Whatever it starts, it stops on exit."""
 
-    def __init__(self, choice: str, say: Callable[[str], None]) -> None:
+    def __init__(self, choice: str, kernel: Kernel, say: Callable[[str], None]) -> None:
         super().__init__()
-        self._choice, self._say = choice, say
+        self._choice, self._kernel, self._say = choice, kernel, say
         self._attached = choice != "local" and cluster_attached()
         self._connected = False
 
-    def start_during(self, scan: Callable[[], T], kernel: Kernel) -> T:
+    def start_during(self, scan: Callable[[], T]) -> T:
         """The result of `scan`. If that takes long, embedded Ray starts meanwhile, on the CPUs that it leaves idle."""
         if self._choice == "local" or self._attached:
             return scan()
@@ -44,29 +44,31 @@ class Engine(ExitStack):
             result = pool.apply_async(scan)
             result.wait(_LONG_SCAN_SECONDS)
             if not result.ready():
-                self._connect(kernel)
+                self._connect()
             return result.get()
 
     def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
         """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
         shards = sum(len(task.shards) for task in tasks)
         building = f"Building {shards:,} shard{'s' * (shards != 1)}"
-        small = total_seconds(contexts, tasks) / local_engine.threads() < RAY_START_SECONDS or len(tasks) == 1
+        small = total_seconds(contexts, tasks) / local_engine.threads(contexts) < RAY_START_SECONDS or len(tasks) == 1
         if self._choice == "local" or (self._choice == "auto" and not self._attached and small):
             self.close()
             self._say(f"{building} in this process.")
             return local_engine.run_here(contexts, tasks)
-        self._say(f"{building} on " + ("the Ray cluster." if self._attached else f"embedded Ray, with {usable_cpus()} CPUs."))
-        self._connect(contexts[0].kernel)
+        self._say(
+            f"{building} on " + ("the Ray cluster." if self._attached else f"embedded Ray, with {usable_cpus()} CPUs.")
+        )
+        self._connect()
         from prep.build.ray_engine import run_on_ray
 
         return run_on_ray(contexts, tasks, self._attached, self._say)
 
-    def _connect(self, kernel: Kernel) -> None:
+    def _connect(self) -> None:
         from prep.build.ray_engine import connected
 
         if not self._connected:
-            self.enter_context(connected(self._attached, kernel))
+            self.enter_context(connected(self._attached, self._kernel))
             self._connected = True
 
 

@@ -10,6 +10,8 @@ from prep.errors import PrepError
 from prep.kernels import Kernel
 from prep.settings import check_settings
 
+_IN_THE_RECIPE = ("image_column", "label_column", "class_order", "order", "seed", "shard_rows")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -24,12 +26,16 @@ class Job:
     """How the input is laid out. By default it is recognised."""
     splits: tuple[str, ...] | None = None
     """Build only these splits, each in OUTPUT/<split>. With no names, the input is one data set."""
+    image_column: str | None = None
+    """In a list, Parquet or TFRecord, the column of images or their paths. By default it is recognised."""
+    label_column: str | None = None
+    """Likewise for the label. By default one named label, class, category or the like."""
     class_order: Literal["natural", "text"] = "natural"
     """natural puts id_10 after id_9; text is torchvision's order."""
     classes_from: str | None = None
     """Number the classes as this finished data set does."""
     order: Literal["mixed", "source"] | None = None
-    """Of the stored rows. By default mixed, except for IDX files and pairs."""
+    """Of the stored rows. By default mixed, except for IDX files, pairs, episodes and shape lists."""
     seed: int = 0
     """For the mixing."""
     shard_rows: int | None = None
@@ -46,7 +52,7 @@ class Job:
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
         check_settings(self, "kernel", shard_rows=(1, 10_000_000), max_rejects=(0, 1), seed=(-(2**63), 2**63 - 1))
-        if not hasattr(self.kernel, "converter") or isinstance(self.kernel, type):
+        if not hasattr(self.kernel, "settle") or isinstance(self.kernel, type):
             raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
 
     def places(self) -> tuple[str, str]:
@@ -63,7 +69,7 @@ class Job:
 
     def recipe(self) -> dict[str, Any]:
         """Every setting that changes the output, as it reads back from JSON."""
-        own = {name: getattr(self, name) for name in ("class_order", "order", "seed", "shard_rows")}
+        own = {name: getattr(self, name) for name in _IN_THE_RECIPE}
         recipe: dict[str, Any] = msgspec.json.decode(
             msgspec.json.encode({"kind": self.kernel.kind} | self.kernel.recipe() | own)
         )

@@ -13,8 +13,8 @@ MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""
 
 
-def threads() -> int:
-    return min(MOST_THREADS, usable_cpus())
+def threads(contexts: Sequence[Context]) -> int:
+    return min(MOST_THREADS, usable_cpus()) if all(context.kernel.threaded for context in contexts) else 1
 
 
 def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
@@ -32,7 +32,7 @@ def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tu
         for receipt in build_shards(contexts[task.context], task.shards, starting):
             results.put((task.context, receipt))
 
-    pool = ThreadPoolExecutor(threads())
+    pool = ThreadPoolExecutor(threads(contexts))
     futures = [pool.submit(work, task) for task in tasks]
     try:
         for future in futures:

@@ -5,7 +5,7 @@ At every moment, a folder that holds any shard holds either all of them or the I
 
 import re
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,8 +15,10 @@ from prep.build.changes import some
 from prep.build.plan import Plan
 from prep.errors import PrepError
 from prep.format import names
+from prep.format.census import class_sizes, find_duplicates, read_census
 from prep.format.manifest import FORMAT_VERSION, Manifest, checksum, read_json, to_json
 from prep.format.shard import Receipt
+from prep.format.statistics import merge
 from prep.sources.input import CLUTTER
 from prep.storage.folder import TEMPORARY, Folder, Span
 
@@ -90,7 +92,7 @@ def survey(output: Folder, plan: Plan) -> tuple[dict[str, Receipt], bool]:
     for name, receipt in read_receipts(output, plan, present).items():
         if present.get(name) != receipt.shard.size:
             stale += [name] * (name in present) + [names.receipt(name)]
-        elif present.get(names.index(name)) == receipt.shard.rows * names.index_row_bytes(len(plan.columns)):
+        elif present.get(names.index(name)) == names.index_bytes(receipt.shard.rows, len(plan.columns)):
             receipts[name] = receipt
     published = (
         len(receipts) == len(plan.shards)
@@ -124,8 +126,13 @@ def commit(
     rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
     shards = [receipt.shard for receipt in receipts]
     figures: Counter[str] = Counter()
+    measured = defaultdict(list)
     for receipt in receipts:
         figures.update(receipt.account.figures)
+        for name, statistics in receipt.account.statistics.items():
+            measured[name].append(statistics)
+    census = read_census(output, shards, len(plan.columns))
+    duplicates, per_class = find_duplicates(census), sorted(class_sizes(census)[1].tolist())
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         id=checksum(to_json([plan.columns, [shard.checksum for shard in shards]])),
@@ -141,6 +148,10 @@ def commit(
         named_classes=classes is not None,
         input_bytes=sum(shard.input_bytes for shard in plan.shards),
         figures=dict(figures),
+        statistics={name: merge(parts) for name, parts in measured.items()},
+        duplicates=duplicates.extra_rows,
+        conflicts=int(duplicates.conflicting.sum()),
+        class_sizes=(per_class[0], per_class[len(per_class) // 2], per_class[-1]) if per_class else None,
         shards=shards,
     )
     output.put(names.CLASSES, to_json(classes))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 import prep
@@ -15,7 +16,8 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.columns import KEY, Column
 from prep.format.manifest import FORMAT_VERSION, checksum, to_json
-from prep.kernels import Kernel
+from prep.kernels import Settled
+from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.source import Found
 from prep.storage.folder import Bytes, Folder, Missing, Span
 
@@ -31,8 +33,8 @@ class Planned:
     samples: int
     input_bytes: int
     requests: int
-    stream: str
-    """The file that it comes from, if that can't be entered midway."""
+    block: str
+    """Set if it shares with its neighbours a part of the input that can't be entered midway."""
     listed_at: tuple[str, int, int]
     checksum: str
 
@@ -45,6 +47,8 @@ class Plan:
     layout: str
     versions: dict[str, str]
     columns: tuple[Column, ...]
+    input: str
+    """Where the samples were when the plan was made. Only the report looks there."""
     at_random: bool
     """Whether each shard is a random sample of the input."""
     content: str
@@ -64,7 +68,7 @@ def versions() -> dict[str, str]:
     return {"prep": prep.__version__} | {name: version(name) for name in ("pillow", "simplejpeg", "pyarrow")}
 
 
-def make_plan(output: Folder, found: Found, kernel: Kernel, layout: str, recipe: dict[str, Any]) -> Plan:
+def make_plan(input: str, output: Folder, found: Found, kernel: Settled, layout: str, recipe: dict[str, Any]) -> Plan:
     """Deal the samples to shards, and store their lists. The plan counts once the caller has published it."""
     columns = (*kernel.columns(), *found.columns, KEY)
     content = content_of(found)
@@ -74,7 +78,7 @@ def make_plan(output: Folder, found: Found, kernel: Kernel, layout: str, recipe:
     per_request = run_length(found, shard_rows, mixed)
     shards: list[Planned] = []
     part, parts = bytearray(), 0
-    for samples in _take_each(found.samples, deal(found, shard_rows, recipe["seed"] if mixed else None)):
+    for samples, block in _take_each(found.samples, deal(found, shard_rows, recipe["seed"] if mixed else None)):
         if len(part) > _PART_BYTES:
             output.put(names.plan_part(plan, "samples", parts), bytes(part))
             part, parts = bytearray(), parts + 1
@@ -84,8 +88,8 @@ def make_plan(output: Folder, found: Found, kernel: Kernel, layout: str, recipe:
                 name=names.shard(plan, len(shards)),
                 samples=len(samples),
                 input_bytes=int(samples["size"].to_numpy().sum()),
-                requests=-(-len(samples) // per_request),
-                stream=samples["file"][0].as_py() if found.streamed else "",
+                requests=count_requests(samples, per_request),
+                block=block,
                 listed_at=(names.plan_part(plan, "samples", parts), len(part), len(data)),
                 checksum=checksum(data),
             )
@@ -96,14 +100,34 @@ def make_plan(output: Folder, found: Found, kernel: Kernel, layout: str, recipe:
     for number, start in enumerate(range(0, len(found.inputs), _SLICE)):
         input_parts.append(names.plan_part(plan, "inputs", number))
         output.put(input_parts[-1], _serialised(found.inputs.slice(start, _SLICE)))
-    at_random = mixed and not found.in_stretches
+    at_random = mixed and "block" not in found.samples.column_names
     inputs = fingerprint(found.inputs)
     return Plan(
-        FORMAT_VERSION, plan, recipe, layout, versions(), columns, at_random, content, inputs, input_parts, shards
+        FORMAT_VERSION,
+        plan,
+        recipe,
+        layout,
+        versions(),
+        columns,
+        input,
+        at_random,
+        content,
+        inputs,
+        input_parts,
+        shards,
     )
 
 
-def _take_each(samples: pa.Table, dealt: Iterator[tuple[Any, Any]]) -> Iterator[pa.Table]:
+def count_requests(samples: pa.Table, per_request: int) -> int:
+    """About how many GETs reading these samples takes."""
+    if "parts" in samples.column_names:
+        return int(pc.sum(pc.count_substring(samples["parts"], ", 0, ")).as_py()) or len(samples)
+    return max(
+        -(-len(samples) // per_request), int(pc.sum(samples["size"]).as_py()) // REQUEST_BYTES * (per_request > 1)
+    )
+
+
+def _take_each(samples: pa.Table, dealt: Iterator[tuple[Any, Any, str]]) -> Iterator[tuple[pa.Table, str]]:
     """The table of each shard's samples, with their `position`.
 
     Arrow's own `take` would first copy a chunked table whole. This takes from each chunk, for many shards at once.
@@ -112,21 +136,21 @@ def _take_each(samples: pa.Table, dealt: Iterator[tuple[Any, Any]]) -> Iterator[
     starts = np.cumsum([0, *map(len, batches)])
     while True:
         shards, count = [], 0
-        for rows, positions in dealt:
-            shards.append((rows, positions))
+        for rows, positions, block in dealt:
+            shards.append((rows, positions, block))
             if (count := count + len(rows)) >= _SLICE // 2:
                 break
         if not shards:
             return
-        wanted = np.concatenate([rows for rows, _ in shards])
+        wanted = np.concatenate([rows for rows, _, _ in shards])
         order = np.argsort(wanted)
         cuts = np.searchsorted(wanted[order], starts)
         pieces = [
             batches[i].take(wanted[order[cuts[i] : cuts[i + 1]]] - starts[i]) for i in np.flatnonzero(np.diff(cuts))
         ]
         taken, first = _plain(pa.Table.from_batches(pieces)).take(np.argsort(order)), 0
-        for rows, positions in shards:
-            yield taken.slice(first, len(rows)).append_column("position", pa.array(positions.astype(np.int32)))
+        for rows, positions, block in shards:
+            yield taken.slice(first, len(rows)).append_column("position", pa.array(positions.astype(np.int32))), block
             first += len(rows)
 
 
@@ -171,10 +195,10 @@ def fingerprint(table: pa.Table) -> str:
     for start in range(0, len(table), _SLICE):
         for column, (values, lengths) in zip(_plain(table.slice(start, _SLICE)).columns, hashes, strict=True):
             if pa.types.is_primitive(column.type):
-                values.update(column.to_numpy().data)
+                values.update(np.ascontiguousarray(column.to_numpy()).data)
                 continue
             array = column.cast(pa.large_binary()).combine_chunks()
             offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset : array.offset + len(array) + 1]
             lengths.update(np.diff(offsets).data)
-            values.update(array.buffers()[2][offsets[0] : offsets[-1]])
+            values.update(array.buffers()[2][offsets[0] : offsets[-1]] if offsets[-1] else b"")
     return checksum(b"".join(part.digest() for pair in hashes for part in pair))

@@ -18,9 +18,10 @@ from prep.build.split_outputs import arrange, split_folder
 from prep.build.task import Context
 from prep.errors import PrepError
 from prep.format import names
+from prep.format.census import find_leaks, read_census
 from prep.format.manifest import Manifest, read_json, read_manifest, to_json
 from prep.format.shard import Receipt
-from prep.format.summary import summary
+from prep.format.summary import leak_in_words, summary
 from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
@@ -63,7 +64,7 @@ def run(job: Job) -> Result:
     same bytes on any engine. Raises `PrepError` for all that the user can put right.
     """
     start = time.monotonic()
-    with Engine(job.engine, say) as engine:
+    with Engine(job.engine, job.kernel, say) as engine:
         works, passed_over = _prepare(job, engine)
         built = _build(engine, works)
     labelled = [receipt.account.num_classes for work in works for receipt in work.receipts.values()]
@@ -77,6 +78,12 @@ def run(job: Job) -> Result:
             num_classes = max(len(work.classes or ()), numbered)
             manifests[output.uri] = outputs.commit(output, work.plan, receipts, work.classes, num_classes, passed_over)
         print(summary(output.uri, manifests[output.uri]))
+    if len(works) > 1 and not all(work.published or "pair" in [c.name for c in work.plan.columns] for work in works):
+        censuses = {
+            uri.rpartition("/")[2]: read_census(open_folder(uri), m.shards, len(m.columns))
+            for uri, m in manifests.items()
+        }
+        print(*map(leak_in_words, find_leaks(censuses).items()), sep="", end="")
     finished = all(work.published for work in works)
     print("Already finished: nothing to do." if finished else f"Finished in {time.monotonic() - start:.1f} s.")
     return Result(manifests, built)
@@ -96,7 +103,7 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
         scanned = scanning()
     else:
         outputs.check_writable(first_look)
-        scanned = engine.start_during(scanning, job.kernel)
+        scanned = engine.start_during(scanning)
     count = sum(len(found.samples) for found in scanned.splits.values())
     say(f"Found {count:,} samples in {input_uri}, read as {scanned.source.description}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)
@@ -105,8 +112,8 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
 
 def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
     """Take up the output's plan, or make one."""
-    found, layout = scanned.splits[split], scanned.source.name
-    kernel, recipe = settle(job, scanned, found)
+    found, kernel, recipe = settle(job, scanned, scanned.splits[split])
+    input, layout = found.folder or scanned.folder, scanned.source.name
 
     def saved_plan() -> Plan | None:
         if plan := read_json(output, names.PLAN, Plan):
@@ -129,14 +136,14 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
                 f"{output.uri} holds a data set without its plan. Choose another output, or pass --overwrite."
             )
         outputs.mark_incomplete(output)
-        plan = make_plan(output, found, kernel, layout, recipe)
+        plan = make_plan(input.uri, output, found, kernel, layout, recipe)
         if not output.put(names.PLAN, to_json(plan), replace=False):  # A twin of this job was quicker.
             plan = saved_plan() or plan
     receipts, published = outputs.survey(output, plan)
     budget = Budget(plan, None if found.paired else job.max_rejects, output.uri)
     if not published:
         budget.count(receipts.values())
-    context = Context(scanned.folder, output, kernel, layout, plan.columns, plan.versions)
+    context = Context(input, output, kernel, layout, plan.columns, plan.versions)
     return _Work(context, plan, found.classes, budget, receipts, published)
 
 

@@ -1,18 +1,19 @@
 """From a job to its samples: everything that is decided before the output is touched."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from prep.build.job import Job
-from prep.errors import PrepError, Reject
+from prep.errors import PrepError, Reject, Unusable
 from prep.format.manifest import read_classes, read_manifest
-from prep.kernels import Kernel
+from prep.kernels import Settled
 from prep.sources import recognise
 from prep.sources.classes import share_classes
 from prep.sources.input import Input
-from prep.sources.source import Found, Source
+from prep.sources.source import CARRIED, Found, Source
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
 
@@ -32,7 +33,16 @@ def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
         given = read_classes(other, read_manifest(other))
-    input = Input(folder, file, output, job.splits, natural=job.order == "source" and job.class_order == "natural")
+    input = Input(
+        folder,
+        file,
+        output,
+        job.splits,
+        job.image_column,
+        job.label_column,
+        tuple(job.recipe().get("suffixes", ())),
+        natural=job.order == "source" and job.class_order == "natural",
+    )
     source, files = recognise(input, job.kernel.kind, job.layout)
     splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}
     if not splits:
@@ -43,16 +53,36 @@ def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
     # Splits that this job leaves out still have their say in the class list.
     splits = share_classes(splits, job.class_order, given)
     inputs = list({id(found.inputs): found.inputs for found in splits.values()}.values())
-    passed_over = input.passed_over(sum(map(len, inputs)))
+    passed_over = input.passed_over(sum(map(len, inputs))) + sum(found.passed_over for found in splits.values())
     return Scan(folder, source, {name: splits[name] for name in job.splits or splits}, passed_over)
 
 
-def settle(job: Job, scanned: Scan, found: Found) -> tuple[Kernel, dict[str, Any]]:
-    """The kernel and the recipe, with what the job left open filled in from the samples."""
+def settle(job: Job, scanned: Scan, found: Found) -> tuple[Found, Settled, dict[str, Any]]:
+    """The samples, the kernel and the recipe, with what the job left open filled in from the first samples."""
     if found.paired and job.order == "mixed":
         raise PrepError("These images are pairs, which mixing would part. Leave out --order.")
-    rows = (found.samples.slice(row, 1) for row in range(min(_FIRST_SAMPLES, len(found.samples))))
-    first = (sample.data for row in rows for sample in scanned.source.read(scanned.folder, row))
-    kernel = job.kernel.settle(data for data in first if not isinstance(data, Reject))
+    key = ""
+
+    def first() -> Iterator[Any]:
+        nonlocal key
+        for row in range(min(_FIRST_SAMPLES, len(found.samples))):
+            (sample,) = scanned.source.read(found.folder or scanned.folder, found.samples.slice(row, 1))
+            key = sample.key
+            if not isinstance(sample.data, Reject):
+                yield sample.data
+
+    try:
+        kernel = job.kernel.settle(first())
+    except Unusable as error:
+        raise error.at(key) from None
+    if clashes := {column.name for column in kernel.columns()} & {column.name for column in found.columns}:
+        samples = found.samples.drop_columns([CARRIED + name for name in clashes])  # The user's function knows better.
+        found = replace(
+            found, samples=samples, columns=tuple(c for c in found.columns if c.name not in clashes), classes=None
+        )
     pa.default_memory_pool().release_unused()
-    return kernel, job.recipe() | {"order": job.order or ("source" if found.ordered or found.paired else "mixed")}
+    return (
+        found,
+        kernel,
+        job.recipe() | {"order": job.order or ("source" if found.ordered or found.paired else "mixed")},
+    )

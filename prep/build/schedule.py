@@ -24,13 +24,13 @@ def cpu_seconds(context: Context, shard: Planned) -> float:
 
 
 def make_tasks(number: int, context: Context, shards: Sequence[Planned]) -> list[Task]:
-    """Shards of one stream share a task, and so do tiny ones where there are many."""
+    """Shards of one block share a task, and so do tiny ones where there are many."""
     tasks: list[Task] = []
     seconds = 0.0
     for shard in shards:
         last = tasks[-1].shards if tasks else []
         small = seconds < _LEAST_TASK_SECONDS and len(last) < len(shards) // 64
-        if not last or last[-1].stream != shard.stream or not (shard.stream or small):
+        if not last or last[-1].block != shard.block or not (shard.block or small):
             tasks.append(Task(number, []))
             seconds = 0.0
         tasks[-1].shards.append(shard)

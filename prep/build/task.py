@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from prep.build.plan import Planned, load_samples, versions
-from prep.errors import PrepError, Reject
+from prep.errors import PrepError, Reject, Unusable
 from prep.format import names
 from prep.format.columns import LABEL, Column
 from prep.format.manifest import to_json
 from prep.format.shard import Account, Receipt, Rejected, describe_shard, write_shard
-from prep.kernels import Kernel
+from prep.kernels import Settled
 from prep.sources import source_named
-from prep.sources.source import Sample
+from prep.sources.source import CARRIED, Sample
 from prep.storage.folder import Bytes, Folder
 
 _MEASURE_EVERY = 256
@@ -28,7 +28,7 @@ class Context:
 
     input: Folder
     output: Folder
-    kernel: Kernel
+    kernel: Settled
     layout: str
     columns: tuple[Column, ...]
     versions: dict[str, str]
@@ -81,6 +81,7 @@ class Rows:
     def __init__(self, context: Context, samples: pa.Table) -> None:
         self._context, self._samples = context, samples
         self._positions: list[int] = samples["position"].to_pylist()
+        self._problems = samples["problem"].to_pylist() if "problem" in samples.column_names else None
         self._figures: Counter[str] = Counter()
         self._convert = context.kernel.converter(self._figures)
         self._rows: list[tuple[Any, ...] | None] = [None] * len(samples)
@@ -91,14 +92,16 @@ class Rows:
         """True once the last has come. This is the one error boundary: bugs and outages fail the shard."""
         position = self._positions[row]
         try:
+            if self._problems and self._problems[row]:
+                raise Reject(*self._problems[row].split(": ", 1))
             if isinstance(sample.data, Reject):
                 raise sample.data
             values = self._convert(sample.data, position % _MEASURE_EVERY == 0)
             self._rows[position] = (*values, *sample.fields, sample.key)
         except Reject as reject:
             self._rejects[position] = Rejected(sample.key, reject.reason, reject.detail)
-        except PrepError as error:
-            raise PrepError(f"Can't use {sample.key}: {error}") from None
+        except Unusable as error:
+            raise error.at(sample.key) from None
         self._awaited -= 1
         return not self._awaited
 
@@ -106,12 +109,21 @@ class Rows:
         columns, kernel = self._context.columns, self._context.kernel
         kept = [position for position, row in enumerate(self._rows) if row is not None]
         samples = self._samples.take(np.argsort(self._positions)[kept])
-        carried = {column.name for column in columns[len(kernel.columns()) : -1]} & set(samples.column_names)
         made = zip(*filter(None, self._rows), strict=True)
-        values = {c.name: samples[c.name].to_pylist() if c.name in carried else next(made, ()) for c in columns}
-        num_classes = max(values[LABEL.name], default=-1) + 1 if LABEL in columns else 0
-        rejects = [self._rejects[position] for position in sorted(self._rejects)]
-        return write_shard(columns, list(values.values()), Account(rejects, dict(self._figures), num_classes))
+        values = {
+            c.name: samples[CARRIED + c.name].to_pylist()
+            if CARRIED + c.name in samples.column_names
+            else next(made, ())
+            for c in columns
+        }
+        account = Account(
+            rejects=[self._rejects[position] for position in sorted(self._rejects)],
+            figures=dict(self._figures),
+            num_classes=max(-1, max(values[LABEL.name], default=-1)) + 1 if LABEL in columns else 0,
+            statistics=kernel.statistics(values),
+            content_columns=len(kernel.columns()),
+        )
+        return write_shard(columns, list(values.values()), account)
 
 
 def _publish(context: Context, name: str, data: Bytes) -> Receipt:

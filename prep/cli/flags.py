@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,8 +39,10 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
     if demo:
         fields.append(("demo", Annotated[bool, tyro.conf.arg(help="Run on a small set of made-up faces.")], False))
     flags = dataclasses.make_dataclass("Flags", fields, bases=(Job,), frozen=True, kw_only=True)
-    config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
-    settings = dict(vars(tyro.cli(flags, default=flags(**vars(defaults)), args=args, config=config, **help)))
+    config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.SuppressFixed)
+    settings = dict(
+        vars(tyro.cli(flags, default=flags(**vars(defaults)), args=args, config=config, registry=_registry(), **help))
+    )
     if "prog" not in help:  # On a cluster, the script that runs may be an older copy than the one just edited.
         print(f"Running {os.path.abspath(sys.argv[0])} with prep {prep.__version__}.", file=sys.stderr)
     if settings.pop("demo", False):
@@ -48,3 +51,26 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
         run_demo(Job(**settings))
         sys.exit()
     return Job(**settings)
+
+
+def _registry() -> tyro.constructors.ConstructorRegistry:
+    """Bounds are typed as `--limits acts=1.5,1.5,2.2 obs=10`."""
+
+    def bounds(words: list[str]) -> dict[str, tuple[float, ...]]:
+        pairs = re.findall(r"([^\s=]+)\s*=([^=]+?)(?=\s+[^\s=]+\s*=|$)", " ".join(words))
+        if words and not pairs:
+            raise ValueError("give FIELD=BOUND,BOUND,...")
+        return {name: tuple(map(float, re.findall(r"[^\s,\[\]]+", numbers))) for name, numbers in pairs}
+
+    spec = tyro.constructors.PrimitiveConstructorSpec(
+        nargs="*",
+        metavar="FIELD=BOUND,...",
+        instance_from_str=bounds,
+        is_instance=lambda value: isinstance(value, dict),
+        str_from_instance=lambda value: [
+            f"{name}={str(bound).strip('()').replace(' ', '')}" for name, bound in value.items()
+        ],
+    )
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(lambda info: spec if info.type_origin is dict else None)
+    return registry

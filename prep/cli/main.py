@@ -11,6 +11,8 @@ from prep.cli.flags import parse, plain_errors
 
 _JOBS = {
     "images": ("Images", "Preprocess an image data set."),
+    "episodes": ("Episodes", "Preprocess robot episodes."),
+    "points": ("Points", "Preprocess point clouds."),
 }
 _TOOLS = {
     "inspect": "Show a data set's main figures.",

@@ -70,4 +70,6 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
         if checksum(index[:size]) != group.index_checksum:
             return f"{name} is damaged: it fails its checksum"
         index = index[size:]
+    if checksum(index) != shard.census_checksum:
+        return f"{name} is damaged: it fails its checksum"
     return None if sum(group.rows for group in shard.groups) == shard.rows else f"{shard.name} has the wrong row count"

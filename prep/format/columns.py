@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import string
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
@@ -15,13 +18,16 @@ class Column:
     """One column of every shard. No value is ever null."""
 
     name: str
-    encoding: Literal["number", "text", "bytes", "raw", "jpeg"]
+    encoding: Literal["number", "text", "bytes", "raw", "jpeg", "array", "jpegs"]
     dtype: str = ""
     """NumPy's name for the type of the decoded value. A number is int64 or float64."""
     shape: tuple[int, ...] = ()
+    """Leading sides of -1 are free: they vary from row to row."""
     mean: tuple[float, ...] = ()
     """Only for an image, one for each channel, on pixels scaled to [0, 1]."""
     std: tuple[float, ...] = ()
+    counted: bool = False
+    """Whether the manifest keeps each row's number, or first free side, so that samples can be counted from it."""
 
     @property
     def holds_pixels(self) -> bool:
@@ -30,9 +36,8 @@ class Column:
 
     @property
     def decoded_bytes(self) -> int:
-        import numpy as np
-
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        """With each free side taken as 1."""
+        return abs(math.prod(self.shape)) * int(self.dtype.lstrip(string.ascii_letters) or 8) // 8
 
     @property
     def width(self) -> int | None:
@@ -41,18 +46,16 @@ class Column:
 
     def decode(self, value: Bytes) -> Any:
         """A Python number, string or bytes, or an array of the caller's own."""
-        import numpy as np
+        return self._decoder(value)
 
-        from prep.format.images import decode_jpeg
+    @cached_property
+    def _decoder(self) -> Callable[[Bytes], Any]:
+        from prep.format.values import decoder_of
 
-        if self.encoding == "text":
-            return str(value, "utf-8")
-        if self.encoding == "bytes":
-            return bytes(value)
-        if self.encoding == "jpeg":
-            return decode_jpeg(value, self.shape[2])
-        array = np.frombuffer(value, self.dtype)
-        return array.item() if self.encoding == "number" else array.reshape(self.shape).copy()
+        return decoder_of(self.encoding, self.dtype, self.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decoder"}
 
 
 KEY = Column("key", "text")

@@ -11,6 +11,7 @@ import xxhash
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.columns import Column
+from prep.format.statistics import Statistics
 from prep.storage.folder import Bytes, Folder, Missing
 
 T = TypeVar("T")
@@ -36,6 +37,9 @@ class Shard:
     size: int
     checksum: str
     groups: list[Group]
+    counts: dict[str, list[int]]
+    """For each counted column, a number for each row."""
+    census_checksum: str
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,13 @@ class Manifest:
     input_bytes: int
     figures: dict[str, int]
     """Totals that the kernel counted along the way."""
+    statistics: dict[str, Statistics]
+    duplicates: int
+    """Rows that repeat another's content."""
+    conflicts: int
+    """Contents that appear under more than one label."""
+    class_sizes: tuple[int, int, int] | None
+    """Rows in the smallest, the median and the largest class."""
     shards: list[Shard]
 
     @property

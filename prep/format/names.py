@@ -52,3 +52,8 @@ def passes_for_data(name: str) -> bool:
 
 def index_row_bytes(columns: int) -> int:
     return 4 * (2 * columns + 1)
+
+
+def index_bytes(rows: int, columns: int) -> int:
+    """The size of an index file: an entry for each row, and then the census."""
+    return rows * (index_row_bytes(columns) + 16)

@@ -17,9 +17,13 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from prep.format.columns import Column
+from prep.format.census import CENSUS
+from prep.format.columns import LABEL, Column
 from prep.format.manifest import Group, Shard, checksum, to_json
+from prep.format.statistics import Statistics
 from prep.storage.folder import Bytes
+
+Numbers = NDArray[np.int64]
 
 GROUP_BYTES = 8 << 20
 _GROUP_ROWS = 16384
@@ -40,6 +44,9 @@ class Account:
     rejects: list[Rejected]
     figures: dict[str, int]
     num_classes: int
+    statistics: dict[str, Statistics]
+    content_columns: int
+    """How many of the first columns the kernel made. Rows that agree in those are duplicates."""
 
 
 @dataclass(frozen=True)
@@ -100,29 +107,49 @@ def _arrow_array(column: Column, values: Sequence[Any]) -> pa.Array:
 
 
 def describe_shard(name: str, data: Bytes, columns: Sequence[Column]) -> tuple[Receipt, bytes]:
-    """The receipt and the index of a shard, from nothing but its bytes."""
+    """The receipt and the index file of a shard, from nothing but its bytes."""
     file, view = pq.ParquetFile(pa.BufferReader(data)), memoryview(data)
-    groups, indexes = [], []
-    for number in range(file.num_row_groups):
-        group = file.metadata.row_group(number)
-        chunks = [group.column(i) for i in range(len(columns))]
-        offset = chunks[0].data_page_offset
-        ends = [chunk.data_page_offset + chunk.total_compressed_size - offset for chunk in chunks]
-        content = view[offset : offset + ends[-1]]
-        varying = file.read_row_group(number, [c.name for c in columns if not c.width], use_threads=False)
-        index = np.zeros((group.num_rows, 2 * len(columns) + 1), "<u4")
-        for i, (column, end) in enumerate(zip(columns, ends, strict=True)):
-            if column.width:
-                sizes, steps = np.full((2, group.num_rows), column.width)
-            else:
-                sizes = pc.binary_length(varying[column.name]).to_numpy().astype(np.int64)
-                steps = sizes + 4  # PLAIN puts a length before each value.
-            stops = end - steps.sum() + np.cumsum(steps)
-            index[:, 2 * i], index[:, 2 * i + 1] = stops - sizes, sizes
-            stored = map(content.__getitem__, map(slice, (stops - sizes).tolist(), stops.tolist()))
-            index[:, -1] ^= np.fromiter(map(xxhash.xxh3_64_intdigest, stored), np.uint64).astype(np.uint32)
-        indexes.append(index.tobytes())
-        groups.append(Group(group.num_rows, offset, len(content), checksum(content), checksum(indexes[-1])))
-    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), groups)
     account = msgspec.json.decode(file.metadata.metadata[b"prep"], type=Account)
-    return Receipt(shard, account), b"".join(indexes)
+    groups, indexes, censuses = [], [], []
+    counts: dict[str, list[int]] = {column.name: [] for column in columns if column.counted}
+    for number in range(file.num_row_groups):
+        offset, size, starts, sizes = _places(file, number, columns)
+        content = view[offset : offset + size]
+        index, census = np.zeros((sizes.shape[1], 2 * len(columns) + 1), "<u4"), np.zeros(sizes.shape[1], CENSUS)
+        index[:, :-1:2], index[:, 1::2], census["label"] = starts.T, sizes.T, -1
+        for i, column in enumerate(columns):
+            values = map(content.__getitem__, map(slice, starts[i].tolist(), (starts[i] + sizes[i]).tolist()))
+            hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
+            index[:, -1] ^= hashes.astype(np.uint32)
+            if i < account.content_columns and column != LABEL:
+                census["content"] = census["content"] * np.uint64(31) + hashes
+            if column.counted or column == LABEL:
+                numbers = np.frombuffer(content, np.uint8)[starts[i][:, None] + np.arange(8)].view("<i8")[:, 0]
+                if column.counted:
+                    counts[column.name] += numbers.tolist()
+                else:
+                    census["label"] = numbers
+        indexes.append(index.tobytes())
+        censuses.append(census.tobytes())
+        groups.append(Group(len(index), offset, size, checksum(content), checksum(indexes[-1])))
+    tail = b"".join(censuses)
+    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), groups, counts, checksum(tail))
+    return Receipt(shard, account), b"".join([*indexes, tail])
+
+
+def _places(file: pq.ParquetFile, number: int, columns: Sequence[Column]) -> tuple[int, int, Numbers, Numbers]:
+    """A row group's offset and size, and by column and row, each value's start within it and its size.
+
+    A column chunk's values are its last bytes. PLAIN puts a length of four bytes before each that varies.
+    """
+    group = file.metadata.row_group(number)
+    chunks = [group.column(i) for i in range(len(columns))]
+    offset = chunks[0].data_page_offset
+    ends = np.array([chunk.data_page_offset + chunk.total_compressed_size - offset for chunk in chunks])
+    varying = iter(file.reader.read_row_group(number, [i for i, c in enumerate(columns) if not c.width], False).columns)
+    sizes = np.array(
+        [np.full(group.num_rows, c.width) if c.width else pc.binary_length(next(varying)).to_numpy() for c in columns],
+        np.int64,
+    )
+    steps = np.cumsum(sizes + np.array([[0 if column.width else 4] for column in columns]), axis=1)
+    return offset, int(ends[-1]), ends[:, None] - steps[:, -1:] + steps - sizes, sizes

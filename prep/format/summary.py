@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sized
 
 from prep.format import names
 from prep.format.columns import Column
@@ -33,16 +34,48 @@ def summary(uri: str, manifest: Manifest) -> str:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(manifest.rejects).most_common())
     facts = {
         "rows": f"{manifest.rows:,} in {len(manifest.shards):,} shard{'s' * (len(manifest.shards) != 1)}",
-        "classes": f"{manifest.num_classes:,}" if manifest.num_classes else "",
+        "classes": _classes(manifest),
+        "steps": _spread(manifest, "steps", "an episode"),
+        "points": _spread(manifest, "points", "a shape"),
         "columns": ", ".join(map(column_in_words, manifest.columns)),
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
+        "repeats": _repeats(manifest),
         "layout": manifest.layout
         + (f", with {manifest.passed_over:,} other files passed over" * bool(manifest.passed_over)),
         "bytes": f"{size_in_words(manifest.input_bytes)} in, {size_in_words(manifest.bytes)} out "
         f"({manifest.bytes / max(1, manifest.input_bytes):.2f}x)",
     }
     if (decibels := psnr(manifest.figures)) is not None:
-        sampled = manifest.figures["compared_values"] // manifest.columns[0].decoded_bytes
+        sampled = manifest.figures["measured_images"]
         value = f"{decibels:.1f} dB" if decibels < math.inf else "no loss"
         facts["PSNR"] = f"{value}, on a sample of {sampled:,}"
     return "\n".join([uri, *(f"  {name:<8} {text}" for name, text in facts.items() if text)])
+
+
+def leak_in_words(leak: tuple[tuple[str, str], tuple[Sized, Sized]]) -> str:
+    (one, other), (rows, _) = leak
+    return f"Leak: {len(rows):,} of the samples in {one} {'is' if len(rows) == 1 else 'are'} also in {other}. `prep report` names them.\n"
+
+
+def _classes(manifest: Manifest) -> str:
+    if not manifest.class_sizes:
+        return ""
+    return "{:,}, with {:,} to {:,} rows (median {:,})".format(
+        manifest.num_classes, *manifest.class_sizes[::2], manifest.class_sizes[1]
+    )
+
+
+def _spread(manifest: Manifest, column: str, each: str) -> str:
+    counts = sorted(count for shard in manifest.shards for count in shard.counts.get(column, ()))
+    return (
+        f"{sum(counts):,}, with {counts[0]:,} to {counts[-1]:,} in {each} (median {counts[len(counts) // 2]:,})"
+        if counts
+        else ""
+    )
+
+
+def _repeats(manifest: Manifest) -> str:
+    if not manifest.duplicates or manifest.layout in ("pairs", "bin"):
+        return ""
+    conflicts = f"; {manifest.conflicts:,} of the originals under different labels" * bool(manifest.conflicts)
+    return f"{manifest.duplicates:,} rows are exact copies of others{conflicts}"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from prep.errors import PrepError
 from prep.format.columns import Column
+from prep.format.statistics import Statistics
 from prep.kernels import Convert
 from prep.settings import check_settings
 
@@ -21,6 +22,7 @@ class Images:
     """Decode each image, bring it to one size, and encode it. The pixels are those that Pillow would give."""
 
     kind: ClassVar[str] = "images"
+    threaded: ClassVar[bool] = True
 
     width: int | None = None
     """Of the stored images. With no size given, images keep theirs, which must then agree."""
@@ -116,9 +118,12 @@ class Images:
     def warm_up(self) -> None:
         import numpy as np
 
-        from prep.kernels.image_rows import fit
+        from prep.kernels.fit import fit
 
         fit(np.zeros((32, 32, 3), np.uint8), 16, 16, "stretch", "bicubic", 0)
+
+    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+        return {}
 
     def converter(self, figures: Counter[str]) -> Convert:
         from prep.kernels.image_rows import converter

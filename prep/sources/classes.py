@@ -6,8 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError
+from prep.format.columns import LABEL
 from prep.sources.natural import natural_sorted
-from prep.sources.source import Found
+from prep.sources.source import CARRIED, Found
+
+_LABEL = CARRIED + LABEL.name
 
 
 def share_classes(splits: dict[str, Found], order: str, given: list[str] | None) -> dict[str, Found]:
@@ -27,10 +30,10 @@ def share_classes(splits: dict[str, Found], order: str, given: list[str] | None)
 
     def relabelled(found: Found) -> Found:
         if found.classes is None:
-            return found if given is None else replace(found, classes=given)
+            return found if given is None or LABEL not in found.columns else replace(found, classes=given)
         # The last entry keeps -1, which some sources give to a sample that has no label.
-        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[found.samples["label"].to_numpy()]
-        samples = found.samples.set_column(found.samples.column_names.index("label"), "label", pa.array(labels))
+        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[found.samples[_LABEL].to_numpy()]
+        samples = found.samples.set_column(found.samples.column_names.index(_LABEL), _LABEL, pa.array(labels))
         return replace(found, samples=samples, classes=names)
 
     return {split: relabelled(found) for split, found in splits.items()}

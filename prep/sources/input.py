@@ -29,6 +29,10 @@ class Input:
     """The job's output, which is never read back in."""
     splits: tuple[str, ...] | None = None
     """As in `Job.splits`."""
+    image_column: str | None = None
+    label_column: str | None = None
+    suffixes: tuple[str, ...] = ()
+    """The endings of the files that a function of the user's takes."""
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
 

@@ -15,7 +15,7 @@ MAX_SAMPLE_BYTES = 1 << 30
 _GAP = 4096
 """Neighbours at most this far apart, as with an archive's headers between them, share a request."""
 
-_REQUEST_BYTES = 4 << 20
+REQUEST_BYTES = 4 << 20
 
 
 def too_large(size: int) -> Reject:
@@ -39,7 +39,7 @@ def read_ranges(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes 
     last = Span("", 0, 0)
     for row, span in enumerate(map(Span, files, offsets, sizes, versions)):
         joined = span.start + span.size - last.start
-        if span.name == last.name and 0 <= joined - span.size - last.size <= _GAP and joined <= _REQUEST_BYTES:
+        if span.name == last.name and 0 <= joined - span.size - last.size <= _GAP and joined <= REQUEST_BYTES:
             last = spans[-1] = Span(span.name, last.start, joined, span.version)
         else:
             last = span if span.size <= MAX_SAMPLE_BYTES else Span("", 0, 0)

@@ -1,6 +1,5 @@
 """MXNet RecordIO, as `im2rec` and InsightFace write it: NAME.rec, with offsets in NAME.idx."""
 
-import io
 import struct
 import warnings
 from array import array
@@ -17,6 +16,7 @@ from prep.sources.input import Input, named
 from prep.sources.ranges import packed_samples, read_ranges
 from prep.sources.source import Found, Sample, Source
 from prep.sources.splits import each_split
+from prep.sources.text import open_text
 from prep.storage.folder import Bytes, Folder
 
 MAGIC = 0xCED7230A
@@ -63,7 +63,7 @@ def _records(folder: Folder, file: dict[str, str | int], index: list[str]) -> pa
 def _read_index(folder: Folder, name: str) -> tuple[Numbers, Numbers]:
     """Keys and offsets, by offset."""
     try:
-        with io.TextIOWrapper(folder.open(name), "utf-8-sig") as text, warnings.catch_warnings(action="ignore"):
+        with open_text(folder, name) as text, warnings.catch_warnings(action="ignore"):
             keys, offsets = np.loadtxt(text, np.int64, ndmin=2).T
     except ValueError as error:
         raise PrepError(

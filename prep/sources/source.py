@@ -10,6 +10,9 @@ from prep.format.columns import Column
 from prep.sources.input import Input
 from prep.storage.folder import Folder
 
+CARRIED = "carried "
+"""Before a column's name in `Found.samples`, it marks values that go straight into the rows."""
+
 
 @dataclass(frozen=True)
 class Found:
@@ -18,24 +21,26 @@ class Found:
     samples: pa.Table
     """A row for each, in source order: `size` in bytes, `file` and `version`, and whatever `read` needs.
 
-    With an `offset`, samples are packed in their files, and are dealt to shards in runs.
+    With an `offset`, samples are packed in their files, and are dealt to shards in runs. With a `block`,
+    neighbours of one number can only be read front to back, so one task takes them all. A `problem`, as
+    "reason" or "reason: detail", makes a sample a reject.
     """
     inputs: pa.Table
     """A listing of every file on which the samples depend."""
     columns: tuple[Column, ...] = ()
-    """What each sample carries into its row. Those that `samples` lacks come from `Sample.fields`, in order."""
+    """What each sample carries into its row. Those that `samples` does not carry come from `Sample.fields`, in order."""
     classes: list[str] | None = None
-    """The names that the `label` column of `samples` indexes, if the source has names."""
+    """The names that the carried label indexes, if the source has names."""
     fixed_classes: bool = False
     """Whether the source itself numbers these classes, so that their order must stay."""
-    in_stretches: bool = False
-    """Whether files can be read only front to back, or in large blocks. Shards then take consecutive samples."""
-    streamed: bool = False
-    """Whether a file can't be entered midway, so that one task must build all its shards."""
     ordered: bool = False
     """Whether the order is part of the data, as in MNIST. It is then kept, unless the job asks for mixing."""
     paired: bool = False
     """Whether rows go two by two. They then keep their order, and none may be lost."""
+    folder: Folder | None = None
+    """Where the samples' files are, if not in the input's folder."""
+    passed_over: int = 0
+    """Members of archives that are not samples."""
 
 
 class Sample(NamedTuple):

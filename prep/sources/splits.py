@@ -27,21 +27,23 @@ def split_folders(names: set[str]) -> set[str]:
 
 
 def each_split(input: Input, files: pa.Table, scan: Callable[[pa.Table], Found]) -> dict[str, Found]:
-    """Scan container files in natural order, a split at a time. One split name alone makes no split."""
+    return {name: scan(own) for name, own in split_files(input, files).items()}
+
+
+def split_files(input: Input, files: pa.Table) -> dict[str, pa.Table]:
+    """Container files by split, in natural order. One split name alone makes no split."""
     files = in_natural_order(files)
     paths = files["file"].to_pylist()
     splits = [_split_of(path, input.splits) for path in paths]
-    if not input.splits and (input.splits == () or len(set(splits)) == 1):
-        return {"": scan(files)}
+    if input.splits == () or set(splits) == {""} or (len(set(splits)) == 1 and not input.splits):
+        return {"": files}
     if "" in splits and input.splits is None:
         example = next(path for path, split in zip(paths, splits, strict=True) if split)
         raise PrepError(
             f"In {input.uri}, {example} is named as part of a split, but {paths[splits.index('')]} is not. "
             "Name the splits to build with --splits, or pass --splits alone to make one data set of it all."
         )
-    return {
-        name: scan(files.filter(pa.array([split == name for split in splits]))) for name in sorted(set(splits) - {""})
-    }
+    return {name: files.filter(pa.array([split == name for split in splits])) for name in sorted(set(splits) - {""})}
 
 
 def _split_of(path: str, asked: tuple[str, ...] | None) -> str:

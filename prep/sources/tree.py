@@ -9,7 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
+from prep.format.columns import LABEL
 from prep.sources.input import Input
+from prep.sources.source import CARRIED
 from prep.sources.splits import split_folders
 
 Path = tuple[str, ...]
@@ -41,9 +43,15 @@ def organise(
         for i, path in own.items():
             labels[i] = (number[path[0]] if path else -1) if classes else 0
         label = labels[folder_of]
-        part = samples.append_column("label", pa.array(label)) if classes else samples
+        part = samples.append_column(CARRIED + LABEL.name, pa.array(label)) if classes else samples
         parts[split] = (part if label.min() >= 0 else part.filter(pa.array(label >= 0)), classes or None)
     return parts
+
+
+def has_class_folders(paths: Any) -> bool:
+    """Whether the images are in differently named folders, splits aside."""
+    names = {folder[-1] for folder in _folders(paths)[0] if folder}
+    return len(names - split_folders(names)) > 1
 
 
 def _folders(paths: Any) -> tuple[list[Path], NDArray[np.int32]]:

@@ -11,15 +11,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
 from obstore.store import S3Store
 
 from prep.errors import PrepError
+from prep.storage.s3_forked import ForkedStore
 
 if TYPE_CHECKING:
     from obstore.store import S3Credential
@@ -36,13 +38,23 @@ _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
 _RENEWAL = timedelta(seconds=5)
 
 _connecting = threading.Lock()
+_forked = False
+
+
+def _after_fork() -> None:
+    global _connecting, _forked
+    _connecting, _forked = threading.Lock(), _forked or bool(_connect.cache_info().currsize)
+    _connect.cache_clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def connect(bucket: str) -> S3Store:
     """This process's client for `bucket`, set up as the AWS command line would be."""
     settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _connecting:
-        return _connect(bucket, os.getpid(), settings)
+        return _connect(bucket, settings)
 
 
 @lru_cache(maxsize=16)
@@ -53,9 +65,13 @@ def _connect(bucket: str, *_cache_key: object) -> S3Store:
         if "AWS_METADATA_SERVICE_NUM_ATTEMPTS" not in os.environ:
             session._session.set_config_variable("metadata_service_num_attempts", 3)
         credentials = session.get_credentials()
-        client = session.client("s3", config=Config(connect_timeout=3, retries={"total_max_attempts": 2}))
+        config = Config(connect_timeout=3, read_timeout=STALL.total_seconds(), retries={"total_max_attempts": 2})
+        client = session.client("s3", config=config)
     except (BotoCoreError, ClientError, ValueError) as error:
         raise PrepError(f"Can't reach s3://{bucket}, because the AWS settings are wrong: {error}.") from None
+    if _forked:
+        reader = client if credentials else session.client("s3", config=config.merge(Config(signature_version=UNSIGNED)))
+        return cast(S3Store, ForkedStore(reader, bucket))
     endpoint, region = client.meta.endpoint_url, client.meta.region_name
     where: dict[str, Any] = {"endpoint": endpoint, "region": "us-east-1" if region == "aws-global" else region}
     if re.fullmatch(r"https://s3([.-][a-z]+-[a-z0-9-]+)?\.amazonaws\.com", endpoint):

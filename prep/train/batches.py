@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from prep.errors import PrepError
 from prep.format.images import normalise
 from prep.train.dataset import Dataset
-from prep.train.gather import Picked
+from prep.train.gather import Picked, Repeated
 from prep.train.sampling import Sampling
 from prep.train.stream import Batch, Stream, split
 
@@ -54,6 +54,7 @@ class Batches(Stream):
             raise PrepError(f"dtype can't be {self._dtype}. Choose uint8, or a float type for normalised images.")
 
     def _finish(self, arrays: Batch, picked: Picked, sizes: list[int]) -> list[Batch]:
+        arrays = {name: v.values[v.index] if isinstance(v, Repeated) else v for name, v in arrays.items()}
         for column in self._columns:
             if column.holds_pixels and self._dtype != np.uint8:
                 values = normalise(arrays[column.name], column.mean, column.std)

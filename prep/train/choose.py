@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from prep.errors import PrepError
 from prep.format.columns import KEY, Column
+from prep.format.manifest import Manifest
 
 
 def choose_columns(stored: Sequence[Column], names: Sequence[str] | None, key: bool) -> list[Column]:
@@ -15,3 +16,11 @@ def choose_columns(stored: Sequence[Column], names: Sequence[str] | None, key: b
     if unknown := [name for name in names if name not in known]:
         raise PrepError(f"This data set has no column {unknown[0]!r}. It has {', '.join(known)}.")
     return [known[name] for name in dict.fromkeys([*names, *[KEY.name] * key])]
+
+
+def steady_shape(manifest: Manifest, column: Column) -> tuple[int, ...] | None:
+    """The one shape of all a column's values, if they are known to have one."""
+    if -1 not in column.shape:
+        return column.shape
+    sides = manifest.statistics.get(f"{column.name}.shape")
+    return tuple(map(int, sides.min)) if sides and sides.min == sides.max else None

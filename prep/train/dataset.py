@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from prep.format.columns import KEY, Column
 from prep.format.manifest import Manifest, read_classes
+from prep.format.statistics import Statistics
 from prep.train.stored import Stored
 
 if TYPE_CHECKING:
@@ -53,6 +54,11 @@ class Dataset:
     @property
     def num_classes(self) -> int:
         return self.manifest.num_classes
+
+    @property
+    def statistics(self) -> dict[str, Statistics]:
+        """For each field of episodes, the mean, std, min and max of each dimension over all steps."""
+        return self.manifest.statistics
 
     @cached_property
     def classes(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Decoding for `ray.data.read_parquet(...).map_batches(...)`."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format.columns import Column
-from prep.format.images import decode_jpeg, normalise
+from prep.format.images import decode_jpeg, decoding_buffer, normalise
 from prep.format.manifest import read_manifest
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.train.choose import choose_columns
+from prep.train.choose import choose_columns, steady_shape
 
 _PIECE_BYTES = 16 << 20
 
@@ -33,12 +34,20 @@ def decoder(
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
-    chosen = choose_columns(read_manifest(open_folder(uri, FIRST_CONTACT)).columns, columns, key)
+    manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+    chosen = choose_columns(manifest.columns, columns, key)
+    ragged = {column for column in chosen if steady_shape(manifest, column) is None}
     if dtype not in ("float32", "uint8"):
         raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
     if dtype == "uint8" and any(column.mean and not column.holds_pixels for column in chosen):
         raise PrepError(f"{uri} holds normalised floats, which can't be read as uint8.")
-    piece = max(1, _PIECE_BYTES // max(1, sum(4 * abs(int(np.prod(c.shape))) for c in chosen)))
+    piece = max(
+        1,
+        _PIECE_BYTES
+        // max(
+            manifest.bytes // manifest.rows * 8 * bool(ragged), 1 + sum(4 * abs(math.prod(c.shape)) for c in chosen)
+        ),
+    )
 
     def decode(batch: Mapping[str, Any]) -> Iterator[dict[str, NDArray[Any]]]:
         random = np.random.default_rng()
@@ -46,9 +55,22 @@ def decoder(
         for start in range(0, len(batch[present[0].name]), piece):
             values = {column: batch[column.name][start : start + piece] for column in present}
             flips = random.random(len(values[present[0]])) < 0.5 * flip
-            yield {column.name: _decoded(column, values[column], flips, dtype) for column in present}
+            yield {c.name: (_ragged if c in ragged else _decoded)(c, values[c], flips, dtype) for c in present}
 
     return decode
+
+
+def _ragged(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtype: str) -> NDArray[Any]:
+    """An array of arrays, which is how Ray Data holds tensors whose shapes differ."""
+    arrays = np.empty(len(values), object)
+    for i, array in enumerate(map(column.decode, values)):
+        if column.holds_pixels:
+            array = array[..., ::-1, :] if flips[i] else array
+            array = (
+                normalise(array, column.mean, column.std) if dtype == "float32" else np.moveaxis(array, -1, -3).copy()
+            )
+        arrays[i] = array
+    return arrays
 
 
 def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtype: str) -> NDArray[Any]:
@@ -68,7 +90,8 @@ def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dty
     table = (normalise(levels, column.mean, column.std) if dtype == "float32" else levels.transpose(2, 0, 1))[
         :, 0
     ].copy()
+    scratch = decoding_buffer(column.decoded_bytes)
     for value, mirrored, image in zip(values, flips.tolist(), images, strict=True):
-        pixels = decode_jpeg(value, channels) if column.encoding == "jpeg" else column.decode(value)
+        pixels = decode_jpeg(value, channels, scratch) if column.encoding == "jpeg" else column.decode(value)
         look_up(pixels, table, mirrored, image)
     return images

@@ -10,6 +10,7 @@ import torch
 
 from prep.errors import PrepError
 from prep.machine import local_ranks, usable_memory
+from prep.train.gather import Repeated
 
 
 def why_no_cuda() -> str | None:
@@ -65,6 +66,10 @@ class Device:
 
     def send(self, value: Any) -> Any:
         """An array as a tensor there; anything else as it is. Use within `aside`."""
+        if isinstance(value, Repeated):
+            return (
+                self.send(value.values).index_select(0, self.send(value.index.ravel())).unflatten(0, value.index.shape)
+            )
         if not isinstance(value, np.ndarray):
             return value
         tensor = torch.from_numpy(value)

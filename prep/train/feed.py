@@ -94,7 +94,7 @@ class Feed:
         if columns is None:
             needs = replace(needs, jpegs=0)
         batch_bytes = batch_size * max(1, sum(needs.array_bytes))
-        self._steps_per_load = max(1, min(_LOAD_BYTES // batch_bytes, 16384 // batch_size))
+        self._steps_per_load = 1 if needs.padded else max(1, min(_LOAD_BYTES // batch_bytes, 16384 // batch_size))
         samples = batch_size * self._steps_per_load
         cpus = min(_MOST_WORKERS, max(1, usable_cpus() // local_ranks())) if workers is None else workers
         threads = max(1, 2 * cpus if needs.jpegs else min(cpus, 4))

@@ -36,6 +36,14 @@ class Picked:
     """Keeps those addresses mapped."""
 
 
+@dataclass(frozen=True)
+class Repeated:
+    """Stands for `values[index]`, which is put off until the values are on the device."""
+
+    values: NDArray[Any]
+    index: Numbers
+
+
 class Gatherer:
     """Copies and decodes for `threads` threads at once."""
 
@@ -53,7 +61,7 @@ class Gatherer:
 
     def values(self, column: Column, addresses: Numbers, sizes: Numbers) -> Any:
         """One whole value for each address: an array with a row for each, or a list for text and bytes."""
-        if column.holds_pixels:
+        if column.holds_pixels and -1 not in column.shape:
             return self.images(column.encoding == "jpeg", column.shape, addresses, sizes)
         if column.width:
             return self.arrays(addresses, column.dtype, column.shape)

@@ -22,6 +22,8 @@ from prep.train.gather import Picked
 from prep.train.order import Share, Stage
 from prep.train.sampling import Rows, Sampling
 from prep.train.stream import Batch, Stream, split
+from prep.train.window_ops import finish_windows
+from prep.train.windows import Windows
 
 
 class Loader(Stream):
@@ -110,6 +112,8 @@ class Loader(Stream):
                     )
             for augment in self._augments:
                 tensors[augment.column.name] = augment(tensors[augment.column.name], picked, self._device)
+            if isinstance(self._sampling, Windows):
+                finish_windows(self._sampling, self.dataset.manifest, tensors, self._device)
             return split(tensors, sizes), done
 
     def _receive(self, load: tuple[list[Batch], Any]) -> list[Batch]:
@@ -119,7 +123,7 @@ class Loader(Stream):
 
     def _load_all(self) -> Batch:
         """Every row, decoded but not yet normalised, on the device."""
-        if not isinstance(self._sampling, Rows) or any(-1 in column.shape for column in self._columns):
+        if not isinstance(self._sampling, Rows) or self._sampling.needs(self.dataset.manifest, self._columns).padded:
             raise PrepError("resident=True is for rows of one shape. Leave it out: other data is mapped, not decoded.")
         rows, device = len(self.dataset), self._device
         device.settle()

@@ -99,7 +99,11 @@ class Stored:
                 block.content.data[start : start + size] for start, size in zip(places[::2], places[1::2], strict=True)
             ]
         entry = (
-            self._read(at) if self.cache else self._mapped(at.name, shard.rows * at.size)[at.start : at.start + at.size]
+            self._read(at)
+            if self.cache
+            else self._mapped(at.name, names.index_bytes(shard.rows, len(self.manifest.columns)))[
+                at.start : at.start + at.size
+            ]
         )
         *places, check = memoryview(entry).cast("I")
         spans = [Span(shard.name, group.offset + at, size) for at, size in zip(places[::2], places[1::2], strict=True)]

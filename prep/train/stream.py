@@ -88,8 +88,8 @@ class Stream:
         self.stats = Stats()
         manifest = self.dataset.manifest
         self._sampling = sample or Rows()
-        self._columns = choose_columns(manifest.columns, columns, key)
         self._numbering = Numbering(self.dataset.stored, self._sampling.counts(manifest))
+        self._columns = self._sampling.choose(manifest, choose_columns(manifest.columns, columns, key))
         self._sampling.needs(manifest, self._columns)
         total = self._numbering.total
         window = min(_MOST_WINDOW_SAMPLES, total * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // manifest.bytes)
@@ -126,6 +126,10 @@ class Stream:
         """Make the next pass this epoch. Never needed. A loaded state that is within that epoch still holds."""
         if epoch != self._epoch or self._pass:
             self._move_to(epoch, [])
+
+    def cycle_to(self, num_samples: int) -> None:
+        """Lengthen every epoch to so many samples, by going round the data set again."""
+        self._order = replace(self._order, total=max(num_samples, self._numbering.total))
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""

@@ -1,0 +1,39 @@
+"""Values whose size varies from row to row: arrays with free sides, and sequences of JPEGs.
+
+Both begin with their free sides as int64.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.format.images import decode_jpeg
+from prep.storage.folder import Bytes
+
+SIDE_BYTES = 8
+
+
+def encode_array(array: NDArray[Any], free_sides: int = 1) -> bytes:
+    return np.array(array.shape[:free_sides], "<i8").tobytes() + array.tobytes()
+
+
+def decode_array(value: Bytes, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
+    free = np.frombuffer(value, "<i8", shape.count(-1)).tolist()
+    return np.frombuffer(value, dtype, offset=SIDE_BYTES * len(free)).reshape([*free, *shape[len(free) :]]).copy()
+
+
+def encode_jpegs(images: Sequence[bytes]) -> bytes:
+    """The count, then as uint32 where in the value each image begins and where the last ends, then the images."""
+    offsets = np.cumsum([SIDE_BYTES + 4 * (len(images) + 1), *map(len, images)])
+    return b"".join([len(images).to_bytes(SIDE_BYTES, "little"), offsets.astype("<u4").tobytes(), *images])
+
+
+def decode_jpegs(value: Bytes, shape: Sequence[int]) -> NDArray[np.uint8]:
+    count = int.from_bytes(value[:SIDE_BYTES], "little")
+    offsets = np.frombuffer(value, "<u4", count + 1, SIDE_BYTES).tolist()
+    images = np.empty((count, *shape[1:]), np.uint8)
+    for image, start, stop in zip(images, offsets, offsets[1:], strict=False):
+        decode_jpeg(value[start:stop], shape[-1], image)
+    return images

@@ -1,0 +1,91 @@
+"""The census: a hash of each row's content, and its label. Duplicates and class sizes need no more than that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.format.manifest import Shard, checksum
+from prep.storage.folder import Folder, Span
+
+CENSUS = np.dtype([("content", "<u8"), ("label", "<i8")])
+
+Census = NDArray[Any]
+Rows = NDArray[np.int64]
+
+
+def read_census(folder: Folder, shards: Sequence[Shard], columns: int) -> Census:
+    """For every row, from the ends of the index files."""
+    starts = np.cumsum([0, *(shard.rows for shard in shards)])
+    census = np.empty(starts[-1], CENSUS)
+    spans = [
+        Span(names.index(s.name), s.rows * names.index_row_bytes(columns), s.rows * CENSUS.itemsize) for s in shards
+    ]
+    for i, data in folder.read_spans(spans):
+        if checksum(data) != shards[i].census_checksum:
+            raise PrepError(f"{folder.uri}/{spans[i].name} is damaged. Delete it, and run the job again.")
+        census[starts[i] : starts[i + 1]] = np.frombuffer(data, CENSUS)
+    return census
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """Sets of rows with one content."""
+
+    rows: Rows
+    """Set after set."""
+    starts: Rows
+    conflicting: NDArray[np.bool_]
+    """For each set, whether its labels differ."""
+
+    @property
+    def extra_rows(self) -> int:
+        return len(self.rows) - len(self.starts)
+
+    def first(self, count: int) -> list[Rows]:
+        """Those with differing labels come first."""
+        ends = [*self.starts[1:], len(self.rows)]
+        return [self.rows[self.starts[i] : ends[i]] for i in np.argsort(~self.conflicting, kind="stable")[:count]]
+
+
+def find_duplicates(census: Census) -> Duplicates:
+    ordered = np.sort(census["content"])
+    rows = _among(census["content"], np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
+    rows = rows[np.argsort(census["content"][rows], kind="stable")]
+    _, starts = np.unique(census["content"][rows], return_index=True)
+    labels = census["label"][rows]
+    return Duplicates(rows, starts, np.minimum.reduceat(labels, starts) != np.maximum.reduceat(labels, starts))
+
+
+def class_sizes(census: Census) -> tuple[Rows, Rows]:
+    """The labels that have rows, and how many each has."""
+    labels, sizes = np.unique(census["label"], return_counts=True)
+    return labels[labels >= 0], sizes[labels >= 0]
+
+
+def find_leaks(splits: Mapping[str, Census]) -> dict[tuple[str, str], tuple[Rows, Rows]]:
+    """For two splits that share contents, a row of each for every content."""
+    leaks = {}
+    for (one, first), (other, second) in combinations(splits.items(), 2):
+        smaller, larger = sorted((first["content"], second["content"]), key=len)
+        shared = np.unique(larger[_among(larger, np.unique(smaller))])
+        if len(shared):
+            rows = [_among(census["content"], shared) for census in (first, second)]
+            left, right = (
+                r[np.unique(c["content"][r], return_index=True)[1]] for r, c in zip(rows, (first, second), strict=True)
+            )
+            leaks[one, other] = left, right
+    return leaks
+
+
+def _among(contents: NDArray[np.uint64], wanted: NDArray[np.uint64]) -> Rows:
+    """The rows whose content is wanted. Hashes are even, so a table of their top bits rules out nearly all others."""
+    table = np.zeros(1 << 24, bool)
+    table[wanted >> np.uint64(40)] = True
+    rows = np.flatnonzero(table[contents >> np.uint64(40)])
+    return rows[np.isin(contents[rows], wanted)]

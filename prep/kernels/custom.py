@@ -1,0 +1,143 @@
+"""The kernel that is a function of the user's."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, ClassVar
+
+import numpy as np
+
+from prep.errors import PrepError, Reject, Unusable
+from prep.format.arrays import encode_array
+from prep.format.columns import KEY, Column
+from prep.format.statistics import Statistics, measure
+from prep.kernels import Convert
+from prep.kernels.user_function import UserFunction
+from prep.settings import check_settings
+
+_PROBES = 4
+
+
+@dataclass(frozen=True)
+class Custom:
+    """Make each file's row with `function`, from its bytes to a dict of arrays, numbers and strings.
+
+    Every sample must give the same names and types. An array's sides may vary, but not their number. Raise
+    `prep.Reject` to skip a sample. The function should give the same result each time, or reruns will differ.
+    """
+
+    kind: ClassVar[str] = "custom"
+
+    function: Callable[[bytes], Mapping[str, Any]]
+    suffixes: tuple[str, ...] | str = ()
+    """Take only files whose names end so, in any letter case. By default all."""
+    version: str = ""
+    """Change it when something changes that the code does not show, such as a file that the function reads."""
+
+    def __post_init__(self) -> None:
+        check_settings(self, "function")
+        object.__setattr__(self, "_function", UserFunction.of(self.function))
+
+    def recipe(self) -> dict[str, Any]:
+        suffixes = (self.suffixes,) if isinstance(self.suffixes, str) else self.suffixes
+        return {"function": vars(self)["_function"].fingerprint, "suffixes": suffixes, "version": self.version}
+
+    def warm_up(self) -> None:
+        """The function's own imports come with it."""
+
+    def settle(self, first: Iterator[Any]) -> _Settled:
+        function: UserFunction = vars(self)["_function"]
+
+        def results() -> Iterator[tuple[int, float, Mapping[str, Any]]]:
+            for data in first:
+                start = time.perf_counter()
+                with suppress(Reject):
+                    row = function(bytes(data))
+                    yield len(data), time.perf_counter() - start, row
+
+        probes = list(islice(results(), _PROBES))
+        if not probes:
+            raise PrepError("Your function rejected each of the first samples, so its columns are unknown.")
+        columns: dict[str, Column] = {}
+        for _, _, row in probes:
+            for name, value in row.items():
+                column = _column(name, value)
+                if columns.setdefault(name, column) == Column(name, "number", "int64") and column.encoding == "number":
+                    columns[name] = column
+        read = max(1, sum(size for size, _, _ in probes))
+        written = sum(np.asarray(value).nbytes for _, _, row in probes for value in row.values())
+        return _Settled(function, tuple(columns.values()), written / read, min(seconds for _, seconds, _ in probes))
+
+
+@dataclass(frozen=True)
+class _Settled:
+    kind: ClassVar[str] = Custom.kind
+    threaded: ClassVar[bool] = False
+
+    function: UserFunction
+    declared: tuple[Column, ...]
+    growth: float
+    seconds_each: float
+
+    def columns(self) -> tuple[Column, ...]:
+        return self.declared
+
+    def row_bytes(self, sample_bytes: float) -> float:
+        return 16 + sample_bytes * self.growth
+
+    def seconds(self, sample_bytes: float) -> float:
+        return 3e-5 + self.seconds_each
+
+    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+        """Of each array's sides. They tell a loader whether to stack or to pad."""
+        return {
+            f"{c.name}.shape": measure(
+                np.array([np.frombuffer(value, "<i8", len(c.shape)) for value in values[c.name]])
+            )
+            for c in self.declared
+            if c.encoding == "array" and values[c.name]
+        }
+
+    def converter(self, figures: Counter[str]) -> Convert:
+        names = {column.name for column in self.declared}
+
+        def convert(data: Any, _: bool) -> tuple[Any, ...]:
+            row = self.function(bytes(data))
+            if row.keys() != names:
+                raise Unusable(f"your function gave {sorted(row)}, but for other samples {sorted(names)}.")
+            return tuple(_encoded(column, row[column.name]) for column in self.declared)
+
+        return convert
+
+
+def _column(name: str, value: Any) -> Column:
+    if name == KEY.name:
+        raise Unusable("your function can't give a value named key: that column holds the sample's path.")
+    if isinstance(value, str | bytes):
+        return Column(name, "text" if isinstance(value, str) else "bytes")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in ("biufc" if array.ndim else "biuf"):
+        raise Unusable(
+            f"your function's {name} is {value!r:.60}, not an array of numbers, a number, a string or bytes."
+        )
+    if array.ndim:
+        return Column(name, "array", array.dtype.name, (-1,) * array.ndim)
+    return Column(name, "number", "float64" if array.dtype.kind == "f" else "int64")
+
+
+def _encoded(column: Column, value: Any) -> Any:
+    own = _column(column.name, value)
+    if own != column and not (own.encoding == column.encoding == "number" and column.dtype == "float64"):
+        kinds = (f"{c.dtype or c.encoding}{f' with {len(c.shape)} axes' * bool(c.shape)}" for c in (own, column))
+        raise Unusable("your function's {} is {}, but for the first samples {}. Cast it.".format(column.name, *kinds))
+    if column.encoding == "array":
+        return encode_array(np.asarray(value, column.dtype), len(column.shape))
+    return np.asarray(value, column.dtype).item() if column.encoding == "number" else value

@@ -1,0 +1,141 @@
+"""The point cloud kernel: downsample, order by a KD-tree, and store the tree as plain arrays."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep import seeded
+from prep.errors import PrepError, Reject
+from prep.format.arrays import encode_array
+from prep.format.columns import Column
+from prep.format.statistics import Statistics
+from prep.kernels import Convert
+from prep.settings import check_settings
+
+Cloud = Mapping[str, NDArray[Any]]
+
+_ATTRIBUTES = (
+    Column("normals", "array", "float32", (-1, 3), counted=True),
+    Column("curv", "array", "float32", (-1, 2), counted=True),
+    Column("colors", "array", "uint8", (-1, 3), counted=True),
+    Column("extra", "array", "float32", (-1, -1)),
+)
+_FAR = 16
+"""A cloud more than so many diagonals from zero, as a survey is, would lose detail as float32."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Points:
+    """Store each point cloud with its KD-tree. Downsampling keeps original points, and always the .pidx ones."""
+
+    kind: ClassVar[str] = "points"
+    threaded: ClassVar[bool] = True
+
+    voxel: float | None = None
+    """Keep the point nearest the centre of each cube of this side."""
+    max_points: int | None = None
+    """Then keep at most so many, at random."""
+    points_seed: int = 0
+    """For that choice."""
+
+    def __post_init__(self) -> None:
+        check_settings(self, max_points=(1, 2**31))
+        if self.voxel is not None and not 0 < self.voxel < math.inf:
+            raise PrepError(f"voxel is {self.voxel}, but it must be above 0.")
+
+    def recipe(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def settle(self, first: Iterator[Any]) -> Self:
+        return self
+
+    def columns(self) -> tuple[Column, ...]:
+        return (
+            Column("points", "array", "float32", (-1, 3), counted=True),
+            *_ATTRIBUTES,
+            Column("index", "array", "uint32", (-1,)),
+            Column("pidx", "array", "uint32", (-1,), counted=True),
+            Column("tree_cuts", "array", "float32", (-1,)),
+            Column("tree_axes", "array", "uint8", (-1,)),
+            Column("count", "number", "int64"),
+            Column("bounds", "raw", "float64", (2, 3)),
+            Column("origin", "raw", "float64", (3,)),
+        )
+
+    def row_bytes(self, sample_bytes: float) -> float:
+        return min(1.4 * sample_bytes, 48 * (self.max_points or math.inf)) + 200
+
+    def seconds(self, sample_bytes: float) -> float:
+        return 3e-4 + 15e-9 * sample_bytes
+
+    def warm_up(self) -> None:
+        self._convert({"points": np.zeros((1, 3))}, False)
+
+    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+        return {}
+
+    def converter(self, figures: Counter[str]) -> Convert:
+        return self._convert
+
+    def _convert(self, cloud: Cloud, measure: bool) -> tuple[Any, ...]:
+        from prep.format.kd_tree import build
+
+        _check(cloud)
+        points, centres = cloud["points"].astype(np.float64), cloud.get("pidx", np.empty(0)).astype(np.int64)
+        kept = self._kept(points, centres)
+        points = points[kept]
+        bounds = np.array([points.min(0), points.max(0)])
+        far = np.abs(bounds).max() > _FAR * np.linalg.norm(bounds[1] - bounds[0])
+        origin = bounds[0] if far and (points.astype(np.float32) != points).any() else np.zeros(3)
+        stored = (points - origin).astype(np.float32, order="C")
+        order, cuts, axes = build(stored)
+        index, position = kept[order], np.empty(len(cloud["points"]), np.uint32)
+        position[index] = np.arange(len(index))
+        attributes = [
+            encode_array(
+                (cloud[c.name][index] if c.name in cloud else np.empty((0, max(0, c.shape[1])))).astype(c.dtype),
+                c.shape.count(-1),
+            )
+            for c in _ATTRIBUTES
+        ]
+        arrays = map(encode_array, (index.astype(np.uint32), position[centres], cuts, axes))
+        return encode_array(stored[order]), *attributes, *arrays, len(index), bounds, origin
+
+    def _kept(self, points: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.int64]:
+        kept = np.arange(len(points))
+        if self.voxel:
+            cells, inside = np.divmod(points / self.voxel, 1)
+            order = np.lexsort([np.square(inside - 0.5).sum(1), *cells.T])
+            kept = np.sort(order[np.concatenate([[True], np.diff(cells[order], axis=0).any(1)])])
+        if len(centres):
+            kept = np.setdiff1d(kept, centres, assume_unique=False)
+        if self.max_points:
+            room = max(0, self.max_points - len(np.unique(centres)))
+            kept = np.sort(kept[seeded.permutation(len(kept), self.points_seed, points[0].tobytes().hex())[:room]])
+        return np.union1d(kept, centres) if len(centres) else kept
+
+
+def _check(cloud: Cloud) -> None:
+    count = len(cloud["points"])
+    if not count:
+        raise Reject("empty")
+    for column in (Column("points", "array", "float32", (-1, 3)), *_ATTRIBUTES):
+        if (values := cloud.get(column.name)) is None:
+            continue
+        if len(values) != count:
+            raise Reject("mismatched lengths", f"{len(values):,} {column.name} for {count:,} points")
+        if column.shape[1] not in (-1, values.shape[1]):
+            raise Reject("wrong shape", f"{column.name} has {values.shape[1]} columns, not {column.shape[1]}")
+        if column.name != "extra" and not (finite := np.abs(values) < np.finfo(np.float32).max).all():
+            row = int(np.flatnonzero(~finite.all(1))[0])
+            raise Reject("not finite", f"{column.name} of point {row} is {values[row].tolist()}")
+    centres = cloud.get("pidx", np.empty(0))
+    if len(bad := centres[~((centres >= 0) & (centres < count) & (centres == np.floor(centres)))]):
+        raise Reject("index out of range", f"pidx holds {bad[0]:g}, and there are {count:,} points")

@@ -1,0 +1,101 @@
+"""IDX files, plain or gzipped: MNIST and its kin."""
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from prep.errors import PrepError, Reject
+from prep.format.columns import LABEL
+from prep.sources.input import Input, named
+from prep.sources.ranges import MAX_SAMPLE_BYTES, packed_samples
+from prep.sources.source import CARRIED, Found, Sample, Source
+from prep.sources.splits import each_split
+from prep.sources.streams import read_packed, scan_each, unpacked
+from prep.storage.folder import Folder
+
+_IMAGES = r"(?i)(images)?[-._]?idx[34][-._]ubyte(\.gz)?$"
+_LABELS = r"(?i)(labels)?[-._]?idx[12][-._](ubyte|int)(\.gz)?$"
+_TYPES = {0x08: "u1", 0x0B: ">i2", 0x0C: ">i4"}
+
+
+def _by_set(files: pa.Table, pattern: str) -> dict[str, int]:
+    """The row of one file for each set. torchvision keeps each both packed and unpacked, and Kaggle in a folder."""
+    names = [re.sub(r"[^/]*ubyte/", "", name) for name in files["file"].to_pylist()]
+    return {re.sub(pattern, "", name).lower(): row for row, name in reversed(list(enumerate(names)))}
+
+
+def _claim(input: Input, files: pa.Table) -> pa.Table:
+    images = named(files, _IMAGES)
+    return images.take(pa.array(sorted(_by_set(images, _IMAGES).values()), pa.int64()))
+
+
+def _header(stream: BinaryIO, place: str) -> tuple[str, tuple[int, ...]]:
+    head = stream.read(4)
+    if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _TYPES or not 1 <= head[3] <= 4:
+        raise PrepError(f"{place} is not an IDX file of whole numbers: it begins {head!r}.")
+    if len(sides := stream.read(4 * head[3])) < 4 * head[3]:
+        raise EOFError
+    return _TYPES[head[2]], struct.unpack(f">{head[3]}I", sides)
+
+
+def _labels(folder: Folder, name: str) -> Any:
+    """QMNIST's have more columns, after the class."""
+    with unpacked(folder, name) as stream:
+        dtype, shape = _header(stream, f"{folder.uri}/{name}")
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if len(data := stream.read(min(size, MAX_SAMPLE_BYTES))) < size or stream.read(1):
+            raise EOFError
+    return np.frombuffer(data, dtype)[:: max(1, math.prod(shape[1:]))].astype(np.int64)
+
+
+def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
+    labels = named(input.stat(*sorted(input.folder.peek())) if input.file else input.others, _LABELS)
+    label_rows, used = _by_set(labels, _LABELS), []
+
+    def images(file: dict[str, Any]) -> pa.Table:
+        place = f"{input.folder.uri}/{file['file']}"
+        with unpacked(input.folder, file["file"]) as stream:
+            dtype, (count, *shape) = _header(stream, place)
+            start, size = 8 + 4 * len(shape), math.prod(shape)
+            if dtype != "u1" or len(shape) < 2 or shape[2:] not in ([], [1], [3]) or not size:
+                raise PrepError(f"{place} holds {np.dtype(dtype).name} arrays of shape {tuple(shape)}, not images.")
+            if start + count * size > 1100 * file["size"]:  # More than gzip could pack into it.
+                raise EOFError
+        if (row := label_rows.get(next(iter(_by_set(pa.table({"file": [file["file"]]}), _IMAGES))))) is None:
+            columns = {}
+        elif len(values := _labels(input.folder, labels["file"][row].as_py())) == count:
+            used.append(row)
+            columns = {CARRIED + LABEL.name: values}
+        else:
+            raise PrepError(f"{place} holds {count:,} images, but {labels['file'][row]} {len(values):,} labels.")
+        columns |= {"id": np.arange(count), "height": np.full(count, shape[0]), "width": np.full(count, shape[1])}
+        return packed_samples(file, start + size * np.arange(count), np.full(count, size), **columns)
+
+    def scan(own: pa.Table) -> Found:
+        used.clear()
+        samples = scan_each(input.folder, own, images)
+        if 0 < len(used) < len(own):
+            raise PrepError(f"Only some of the image files in {input.uri} have a labels file beside them.")
+        if "block" not in samples.column_names and samples["size"].to_numpy().sum() > own["size"].to_numpy().sum():
+            raise PrepError(f"{input.folder.uri}/{own['file'][0]} is cut off. Copy it again.")
+        inputs = pa.concat_tables([own, labels.take(pa.array(sorted(used), pa.int64()))])
+        return Found(samples, inputs, (LABEL,) if used else (), ordered=True)
+
+    return each_split(input, files, scan)
+
+
+def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
+    files, ids, heights, widths = (samples[name].to_pylist() for name in ("file", "id", "height", "width"))
+    for row, data in read_packed(folder, samples):
+        pixels = (
+            data if isinstance(data, Reject) else np.frombuffer(data, np.uint8).reshape(heights[row], widths[row], -1)
+        )
+        yield Sample(row, f"{files[row]}#{ids[row]}", pixels)
+
+
+IDX = Source("idx", "IDX", _claim, _scan, _read)

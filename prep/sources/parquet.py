@@ -1,0 +1,113 @@
+"""Parquet with a column of image files: binary, or Hugging Face's struct of bytes and path."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep.errors import PrepError
+from prep.sources.carried import carry, find_column, plain
+from prep.sources.input import Input, named
+from prep.sources.ranges import packed_samples
+from prep.sources.source import CARRIED, Found, Sample, Source
+from prep.sources.splits import each_split
+from prep.sources.streams import scan_each
+from prep.storage.folder import Folder, gone
+
+_BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
+"""A large row group is shared by a few tasks. Each must read past the rows of those before it, so not by many."""
+
+
+@contextmanager
+def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with folder.open(name) as stream:
+            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    except (pa.ArrowInvalid, OSError) as error:
+        raise PrepError(f"{folder.uri}/{name} is cut off, damaged or not Parquet: {error}") from None
+
+
+def _holds_files(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return "bytes" in kind.names and _holds_files(kind["bytes"].type)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
+    names = [field.name for field in schema if _holds_files(field.type)]
+    if asked:
+        return find_column(names, asked, place, "--image-column")
+    likely = names if len(names) == 1 else [name for name in names if plain(name) in ("image", "img", "jpg", "png")]
+    if not names:
+        raise PrepError(f"{place} has no column of image files. Its columns are {', '.join(schema.names)}.")
+    if len(likely) != 1:
+        raise PrepError(f"In {place}, the columns {' and '.join(names)} could hold the images. Pass --image-column.")
+    return str(likely[0])
+
+
+def _rows(input: Input, file: dict[str, Any]) -> pa.Table:
+    with _opened(input.folder, file["file"]) as parquet:
+        schema = parquet.schema_arrow
+        image = _image_column(schema, input.image_column, f"{input.folder.uri}/{file['file']}")
+        others = parquet.read([field.name for field in schema if not _holds_files(field.type)])
+        groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+    counts = np.array([group.num_rows for group in groups], np.int64)
+    sizes = np.array([group.total_byte_size for group in groups], np.int64)
+    group = np.repeat(np.arange(len(groups)), counts)
+    within = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
+    part = within * np.clip(sizes // _BLOCK_BYTES, 1, _MOST_BLOCKS)[group] // counts[group]
+    columns = {CARRIED + name: others[name] for name in others.column_names}
+    places = {"column": pa.repeat(image, len(group)), "group": group, "within": within}
+    places["begins"] = (within == 0) | (np.diff(part, prepend=0) != 0)
+    return packed_samples(file, np.arange(len(group)), sizes[group] // counts[group], **places, **columns)
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """By column, from Hugging Face's metadata."""
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {name: feature["names"] for name, feature in features.items() if "names" in feature}
+
+
+def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
+    def scan(own: pa.Table) -> Found:
+        rows = scan_each(input.folder, own, lambda file: _rows(input, file))
+        names = [name for name in rows.column_names if name.startswith(CARRIED)]
+        others = pa.table({name.removeprefix(CARRIED): rows[name] for name in names})
+        samples = rows.drop_columns([*names, "begins"]).append_column(
+            "block", pa.array(np.cumsum(rows["begins"].to_numpy()))
+        )
+        with _opened(input.folder, own["file"][0].as_py()) as parquet:
+            classes = _class_names(parquet.schema_arrow)
+        label = input.label_column or next(iter(classes), None)
+        return carry(Found(samples, own), others, label, input.uri, classes.get(label or ""))
+
+    return each_split(input, files, scan)
+
+
+def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
+    wanted = enumerate(samples.select(["file", "version", "column", "offset", "group", "within", "size"]).to_pylist())
+    for (name, version), in_file in groupby(wanted, lambda item: (item[1]["file"], item[1]["version"])):
+        with _opened(folder, name) as parquet:
+            if not (entry := folder.stat(name)) or entry.version != version:
+                raise gone(f"{folder.uri}/{name}", version)
+            for group, items in groupby(in_file, lambda item: item[1]["group"]):
+                first, values, batches = 0, pa.array([]), None
+                for row, sample in items:
+                    step = max(1, (4 << 20) // max(1, sample["size"]))
+                    if batches is None or sample["within"] < first:
+                        first, values = 0, pa.array([])
+                        batches = parquet.iter_batches(step, [group], [sample["column"]], use_threads=False)
+                    while sample["within"] >= first + len(values):
+                        first, values = first + len(values), next(batches).column(0)
+                    value = values[sample["within"] - first].as_py()
+                    yield Sample(
+                        row, f"{name}#{sample['offset']}", (value["bytes"] if isinstance(value, dict) else value) or b""
+                    )
+
+
+PARQUET = Source("parquet", "Parquet", lambda _, files: named(files, r"(?i)\.(parquet|pq)$"), _scan, _read)

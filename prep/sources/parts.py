@@ -1,0 +1,64 @@
+"""Samples that are made of several files, or of several ranges of files."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from prep.errors import Reject
+from prep.sources.streams import read_packed
+from prep.storage.folder import Bytes, Folder
+
+
+class Part(NamedTuple):
+    role: Any
+    """What it is to its sample: any JSON value."""
+    file: str
+    offset: int
+    size: int
+    version: int
+
+    @classmethod
+    def whole(cls, role: Any, file: dict[str, Any]) -> "Part":
+        return cls(role, file["file"], 0, file["size"], file["version"])
+
+
+def samples_of_parts(samples: Iterable[tuple[str, list[Part], str | None]]) -> pa.Table:
+    """From each sample's key, its parts, and any problem that makes it a reject."""
+    rows = [
+        (
+            key,
+            sum(part.size for part in parts),
+            json.dumps([p[:4] for p in parts]),
+            json.dumps([p.version for p in parts]),
+            problem,
+        )
+        for key, parts, problem in samples
+    ]
+    text = pa.large_string()
+    schema = pa.schema({"file": text, "size": pa.int64(), "parts": text, "version": text, "problem": text})
+    return pa.table(list(zip(*rows, strict=True)) or [[]] * 5, schema=schema)
+
+
+def read_parts(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, str, list[tuple[Any, Bytes]] | Reject]]:
+    """Each sample's row, key, and the role and bytes of each of its parts, in their order."""
+    keys = samples["file"].to_pylist()
+    listed = [
+        [Part(*part, version) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
+        for parts, versions in zip(samples["parts"].to_pylist(), samples["version"].to_pylist(), strict=True)
+    ]
+    wanted = [(row, i, part) for row, parts in enumerate(listed) for i, part in enumerate(parts)]
+    streamed = "block" in samples.column_names
+    if streamed:
+        wanted.sort(key=lambda item: item[2][1:3])
+    ranges = {name: [getattr(part, name) for _, _, part in wanted] for name in ("file", "offset", "size", "version")}
+    arrived: dict[int, dict[int, Any]] = defaultdict(dict)
+    for at, data in read_packed(folder, pa.table(ranges | ({"block": ranges["size"]} if streamed else {}))):
+        row, i, _ = wanted[at]
+        arrived[row][i] = data
+        if len(arrived[row]) == len(listed[row]):
+            found = arrived.pop(row)
+            reject = next((data for data in found.values() if isinstance(data, Reject)), None)
+            yield row, keys[row], reject or [(part.role, found[i]) for i, part in enumerate(listed[row])]

@@ -1,0 +1,79 @@
+"""Container files that may be compressed, and so may have to be read front to back."""
+
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from prep.errors import PrepError, Reject
+from prep.sources.ranges import MAX_SAMPLE_BYTES, read_ranges, too_large
+from prep.storage.folder import Bytes, Folder, gone
+
+_SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
+
+
+def compression(folder: Folder, name: str) -> str:
+    """Told by content: browsers unpack downloads and keep the name."""
+    with folder.open(name) as file:
+        head = file.read(8)
+    head = head[:3] + b"9" + head[4:] if head.startswith(b"BZh") else head
+    return next((suffix for signature, suffix in _SIGNATURES.items() if head.startswith(signature)), "")
+
+
+@contextmanager
+def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
+    """The file's content. Seek only forward."""
+    suffix = compression(folder, name)
+    with folder.open(name) as file:
+        try:
+            if suffix:
+                from smart_open.compression import compression_wrapper
+
+                yield compression_wrapper(file, "rb", suffix)
+            else:
+                yield file
+        except EOFError:
+            raise PrepError(f"{folder.uri}/{name} is cut off. Copy it again.") from None
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise PrepError(f"Can't read {folder.uri}/{name}, which may be damaged: {error}.") from None
+
+
+def scan_each(folder: Folder, files: pa.Table, scan: Callable[[dict[str, Any]], pa.Table]) -> pa.Table:
+    """The samples of all the files. If any is compressed, each file is a `block`."""
+    rows = files.to_pylist()
+    with ThreadPoolExecutor(16 if folder.remote else 1) as pool:
+        streamed = any(pool.map(lambda file: compression(folder, file["file"]), rows))
+    with ThreadPoolExecutor(16 if folder.remote or streamed else 1) as pool:
+        parts = list(pool.map(scan, rows))
+    if streamed:
+        parts = [part.append_column("block", pa.array(np.full(len(part), i, np.int32))) for i, part in enumerate(parts)]
+    try:
+        return pa.concat_tables(parts, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise PrepError(f"The files in {folder.uri} don't hold the same kinds of value: {error}.") from None
+
+
+def read_packed(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes | Reject]]:
+    """As `read_ranges`, for samples from `scan_each`. A compressed file is unpacked once, as far as is needed."""
+    if "block" not in samples.column_names:
+        yield from read_ranges(folder, samples)
+        return
+    places = zip(*(samples[name].to_pylist() for name in ("file", "version", "offset", "size")), strict=True)
+    for (name, version), own in groupby(enumerate(places), lambda item: item[1][:2]):
+        with unpacked(folder, name) as stream:
+            if not (entry := folder.stat(name)) or entry.version != version:
+                raise gone(f"{folder.uri}/{name}", version)
+            last, data = None, b""
+            for row, (_, _, offset, size) in own:
+                if size <= MAX_SAMPLE_BYTES and (offset, size) != last:  # Links in a tar share their bytes.
+                    stream.seek(offset)
+                    last, data = (offset, size), stream.read(size)
+                    if len(data) < size:
+                        raise EOFError
+                yield row, data if size <= MAX_SAMPLE_BYTES else too_large(size)

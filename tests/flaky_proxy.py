@@ -1,0 +1,92 @@
+"""An HTTP proxy on loopback that does to S3 requests what bad days do."""
+
+import http.client
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FAULTS = ("503", "reset", "short body", "lost reply")
+_ERRORS = {"503": (503, "SlowDown"), "denied": (403, "AccessDenied"), "expired": (400, "ExpiredToken")}
+
+
+class FlakyProxy(ThreadingHTTPServer):
+    """`fault(method, path, headers)` gives None, one of `FAULTS`, "denied", "expired", "garbled" or "stall"."""
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, upstream_port):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.upstream_port = upstream_port
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.fault = lambda method, path, headers: None
+        self.log = []
+        """(method, path, bytes in the reply) of each request that was passed on."""
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up, and are meant to."""
+
+    def fetched(self, part=".parquet"):
+        return sum(size for method, path, size in self.log if method == "GET" and part in path)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fault = self.server.fault(self.command, self.path, self.headers)
+        if fault in _ERRORS:
+            status, code = _ERRORS[fault]
+            text = f"<Error><Code>{code}</Code></Error>".encode()
+            return self.reply(status, [("Content-Length", len(text))], text * (self.command != "HEAD"))
+        if fault == "stall":
+            time.sleep(30)
+        if fault in ("reset", "stall"):
+            return self.hang_up()
+        upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
+        upstream.request(self.command, self.path, body, dict(self.headers))
+        answer = upstream.getresponse()
+        data = answer.read()
+        upstream.close()
+        self.server.log.append((self.command, self.path, len(data)))
+        if fault == "lost reply":
+            return self.hang_up()
+        headers = [pair for pair in answer.getheaders() if pair[0].lower() not in ("connection", "transfer-encoding")]
+        if answer.getheader("Content-Length") is None:
+            headers.append(("Content-Length", len(data)))
+        if fault == "garbled":
+            data = bytes([data[0] ^ 1]) + data[1:]
+        self.reply(answer.status, headers, data[: len(data) // 2] if fault == "short body" else data)
+        if fault == "short body":
+            self.close_connection = True
+
+    do_GET = do_PUT = do_HEAD = do_DELETE = do_POST = relay
+
+    def reply(self, status, headers, data):
+        self.send_response_only(status)
+        for name, value in headers:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def hang_up(self):
+        self.close_connection = True
+        with suppress(OSError):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.shutdown(socket.SHUT_RDWR)

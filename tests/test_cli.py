@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import pytest
+from support import GLINT, SMALL, build, python, rows, shards, write
+
+import prep
+from prep.cli.main import main
+
+
+def fails(*arguments):
+    with pytest.raises(SystemExit) as caught:
+        main(list(map(str, arguments)))
+    return caught.value.code
+
+
+def inspected(output, capsys):
+    capsys.readouterr()
+    main(["inspect", str(output), "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_the_job_takes_its_places_from_the_environment_and_a_small_one_needs_no_ray(faces, out):
+    said = python("-X", "importtime", GLINT, env={"PREP_INPUT": str(faces), "PREP_OUTPUT": str(out)})
+    assert f"Running {GLINT} with prep {prep.__version__}" in said
+    assert " ray\n" not in said and " torch\n" not in said
+    image = prep.Dataset(out).columns["image"]
+    assert (image.encoding, image.shape, image.mean, image.std) == ("jpeg", (112, 96, 3), (0.5,) * 3, (128 / 255,) * 3)
+
+
+def test_with_no_places_the_job_says_so():
+    said = python(GLINT, code=1)
+    assert said.endswith("Pass --input and --output, or set PREP_INPUT and PREP_OUTPUT.\n") and "Traceback" not in said
+
+
+def test_flags_reach_the_kernel_and_the_job(faces, out):
+    flags = "--width 8 --height 9 --dtype float16 --mean 0.1 0.2 0.3 --std 0.5 --shard-rows 100 --fit crop"
+    main(["images", "--input", str(faces), "--output", str(out), *flags.split()])
+    image = prep.Dataset(out).columns["image"]
+    assert (image.shape, image.mean, len(shards(out))) == ((3, 9, 8), (0.1, 0.2, 0.3), 3)
+
+
+def test_bad_places_fail_in_one_sentence(faces, tmp_path, out):
+    assert fails("images", "--input", tmp_path / "no", "--output", out).endswith("no does not exist, or is empty.")
+    assert not out.exists()
+    file = write(tmp_path, {"file": b""}) / "file"
+    assert fails("images", "--input", faces, "--output", file / "out").endswith("file/out: Not a directory.")
+    assert "neither a local path nor an s3://" in fails("images", "--input", "gs://a/b", "--output", out)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"width": 5}, "both --width and --height"),
+        ({"width": 0, "height": 5}, "width is 0"),
+        ({"width": (5, 5), "height": 5}, r"width can't be \(5, 5\)"),
+        ({"mean": 127.5}, "Divide it by 255"),
+        ({"std": 128}, "Divide it by 255"),
+        ({"std": 0}, "above 0"),
+        ({"mean": [0.1, 0.2]}, "mean has 2 numbers"),
+        ({"encoding": "png"}, "Choose from raw, jpeg"),
+        ({"encoding": "jpeg", "dtype": "float16"}, "--encoding raw"),
+    ],
+)
+def test_bad_settings_are_refused_when_built(settings, words):
+    with pytest.raises(prep.PrepError, match=words):
+        prep.Images(**settings)
+
+
+def test_inspect_gives_the_figures_finished_or_not(faces, out, capsys):
+    facts = inspected(build(faces, out, **SMALL), capsys)
+    size = sum(path.stat().st_size for path in shards(out))
+    assert [facts[name] for name in ("complete", "rows", "rejected", "num_classes", "bytes")] == [
+        True,
+        240,
+        0,
+        12,
+        size,
+    ]
+    write(out, {"INCOMPLETE-rerun-the-job.parquet": b"text"})
+    min(out.glob("_prep/receipts/*")).unlink()
+    facts = inspected(out, capsys)
+    assert (facts["complete"], facts["rows"]) == (False, 210)
+
+
+def test_verify_names_every_fault(prepared, out, capsys):
+    main(["verify", str(prepared)])
+    assert "is whole: 240 rows" in capsys.readouterr().out
+    first, second, third, *_ = shards(shutil.copytree(prepared, out))
+    data = bytearray(first.read_bytes())
+    data[500] ^= 1
+    first.write_bytes(data)
+    second.unlink()
+    write(out, {"stray.parquet": b"", f"_prep/index/{third.stem}.bin": b"x"})
+    said = fails("verify", out)
+    for words in (
+        f"{first.name} is damaged",
+        f"{second.name} is missing",
+        "stray.parquet is a stray",
+        f"{third.stem}.bin",
+    ):
+        assert words in said
+
+
+def test_the_quick_commands_import_nothing_heavy(prepared):
+    for arguments in (["--help"], ["images", "--help"], ["inspect", prepared]):
+        said = python("-X", "importtime", "-m", "prep", *arguments)
+        assert not [name for name in ("ray", "torch", "numba", "pyarrow", "boto3") if f" {name}\n" in said]
+
+
+def test_the_demo_runs_on_ray_without_its_noise(out):
+    said = python(
+        GLINT, "--demo", "--output", out, env={"PREP_OUTPUT": "s3://never/touched", "TMPDIR": str(out.parent)}
+    )
+    assert "on embedded Ray" in said and "Read back: 4,000 rows, 100 classes" in said and "prep.Loader(" in said
+    assert not [word for word in ("INFO", "WARNING", "Traceback", "MapBatches") if word in said]
+    assert len(rows(out)) == 4000

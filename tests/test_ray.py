@@ -1,0 +1,85 @@
+"""Building and reading with a real Ray, which the caller started."""
+
+import shutil
+
+import numpy as np
+import pytest
+import ray
+import torch
+from support import SMALL, build, by_key, opened, shards, stored, swatch, write
+
+import prep
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    ray.init(address="local", num_cpus=2, include_dashboard=False, log_to_driver=False, object_store_memory=300 << 20)
+    yield
+    ray.shutdown()
+
+
+def test_auto_uses_the_attached_cluster_gives_the_same_bytes_and_leaves_it_running(records, tmp_path, capsys):
+    on_ray = stored(build(records, tmp_path / "ray", engine="auto", encoding="jpeg", **SMALL))
+    assert "on the Ray cluster" in capsys.readouterr().err
+    assert on_ray == stored(build(records, tmp_path / "local", encoding="jpeg", **SMALL))
+    assert ray.is_initialized() and ray.data.DataContext.get_current().op_resource_reservation_enabled
+
+
+def test_a_workers_error_arrives_as_one_message(faces, tmp_path, out):
+    source = write(shutil.copytree(faces, tmp_path / "in"), {"id_9/odd.png": swatch(0)})
+    with pytest.raises(prep.PrepError, match=r"^Can't use id_9/odd\.png: it is 8x8"):
+        build(source, out, engine="ray", shard_rows=60)
+
+
+def test_workers_with_other_versions_are_refused_before_any_work(faces, out, monkeypatch):
+    monkeypatch.setattr(prep, "__version__", "9.9")
+    with pytest.raises(prep.PrepError, match=r"The worker on .* has prep 0\..* planned with prep 9\.9"):
+        build(faces, out, engine="ray", **SMALL)
+    assert not shards(out)
+
+
+def expected_tensors(output):
+    def tensor(data):
+        pixels = (
+            np.asarray(opened(data)) if len(data) != 32 * 24 * 3 else np.frombuffer(data, np.uint8).reshape(32, 24, 3)
+        )
+        return ((pixels - 127.5) / 128).transpose(2, 0, 1).astype(np.float32)
+
+    return {key: tensor(data) for key, data in by_key(output, "image").items()}
+
+
+def test_the_decoder_feeds_torch(prepared):
+    data = ray.data.read_parquet(str(prepared), shuffle="files").map_batches(prep.decoder(prepared, flip=True))
+    batches = list(data.iter_torch_batches(batch_size=100))
+    assert [len(batch["label"]) for batch in batches] == [100, 100, 40]
+    first = {name: (value.dtype, value.shape) for name, value in batches[0].items()}
+    assert first == {"image": (torch.float32, (100, 3, 32, 24)), "label": (torch.int64, (100,))}
+
+
+def test_the_decoder_gives_the_users_tensors_and_flips_anew_each_pass(prepared):
+    expected, passes = expected_tensors(prepared), []
+    data = ray.data.read_parquet(str(prepared)).map_batches(prep.decoder(prepared, flip=True, key=True))
+    for _ in range(2):
+        images = {row["key"]: row["image"] for row in data.take_all()}
+        flipped = {key for key, image in images.items() if not np.array_equal(image, expected[key])}
+        assert all(np.array_equal(images[key], expected[key][..., ::-1]) for key in flipped)
+        assert images.keys() == expected.keys() and 70 < len(flipped) < 170
+        passes.append(flipped)
+    assert passes[0] != passes[1]
+
+
+def test_floats_are_not_normalised_twice_and_read_without_prep(faces, out):
+    build(faces, out, dtype="float32", mean=0.5, std=0.5, **SMALL)
+    plain = ray.data.read_parquet(str(out), tensor_column_schema={"image": (np.float32, (3, 32, 24))})
+    decoded = ray.data.read_parquet(str(out)).map_batches(prep.decoder(out, key=True))
+    for data in (plain, decoded):
+        assert {row["key"]: row["image"].tobytes() for row in data.take_all()} == by_key(out, "image")
+
+
+def test_ray_refuses_an_unfinished_data_set_and_a_folder_of_splits(faces, tmp_path, out):
+    write(build(faces, out, **SMALL), {"INCOMPLETE-rerun-the-job.parquet": b"This data set is unfinished.\n"})
+    with pytest.raises(Exception, match="INCOMPLETE-rerun-the-job"):
+        ray.data.read_parquet(str(out)).take_all()
+    build(write(tmp_path / "in", {"train/a.png": swatch(1), "test/b.png": swatch(2)}), tmp_path / "splits")
+    with pytest.raises(Exception, match="CHOOSE-A-SPLIT"):
+        ray.data.read_parquet(str(tmp_path / "splits")).take_all()

@@ -1,0 +1,183 @@
+import errno
+import itertools
+import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.parquet as pq
+import pytest
+from support import GLINT, SMALL, build, finish, python, rows, shards, start, stored, swatch, wait_until, write
+
+import prep
+from prep.storage.local import LocalFolder
+
+FEW = SMALL | {"shard_rows": 80}
+
+
+def job(input, output, **settings):
+    return prep.Job(input=input, output=output, kernel=prep.Images(width=24, height=32), shard_rows=30, **settings)
+
+
+class Killed(BaseException):
+    pass
+
+
+def dying_after(patch, writes):
+    """As kill -9 would: after so many changes to the output, no thread makes another."""
+    count = itertools.count()
+
+    def guarded(real):
+        def change(*arguments):
+            if next(count) >= writes:
+                raise Killed
+            return real(*arguments)
+
+        return change
+
+    put, delete = LocalFolder.put, guarded(LocalFolder.delete)
+    patch.setattr(LocalFolder, "put", lambda *args, **options: guarded(lambda: put(*args, **options))())
+    patch.setattr(LocalFolder, "delete", lambda self, names: [delete(self, [name]) for name in names])
+
+
+@pytest.mark.parametrize("overwriting", [False, True])
+def test_a_job_killed_at_any_write_is_never_read_in_part_and_resumes_to_the_same_bytes(faces, tmp_path, overwriting):
+    expected = stored(build(faces, tmp_path / "unbroken", **FEW))
+    for writes in itertools.count():
+        out = tmp_path / str(writes)
+        if overwriting:
+            build(faces, out, seed=5, **FEW)
+        with pytest.MonkeyPatch.context() as patch:
+            dying_after(patch, writes)
+            try:
+                build(faces, out, overwrite=overwriting, **FEW)
+                break
+            except Killed:
+                pass
+        if shards(out):
+            try:
+                assert len(rows(out)) == 240
+            except Exception as error:
+                assert "INCOMPLETE-rerun-the-job" in str(error)
+        assert stored(build(faces, out, overwrite=overwriting, **FEW)) == expected
+    assert writes > 15
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_signalled_job_builds_only_the_missing_shards(faces, tmp_path, out, how):
+    command = [GLINT, "--input", faces, "--shard-rows", 1, "--engine", "local", "--output"]
+    process = start(*command, out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    wait_until(lambda: len(list(out.glob("_prep/receipts/part*"))) >= 10)
+    process.send_signal(how)
+    said = finish(process, 130 if how == signal.SIGINT else -how)
+    assert "Traceback" not in said
+    before = {path: path.stat().st_mtime_ns for path in shards(out)}
+    assert "Resuming" in python(*command, out)
+    assert all(path.stat().st_mtime_ns == time for path, time in before.items())
+    python(*command, tmp_path / "unbroken")
+    assert stored(out) == stored(tmp_path / "unbroken")
+
+
+def test_a_finished_output_is_left_alone(faces, out):
+    prep.run(job(faces, out))
+    times = {path: path.stat().st_mtime_ns for path in [out, *out.rglob("*")]}
+    assert prep.run(job(faces, out)).built == 0
+    assert {path: path.stat().st_mtime_ns for path in [out, *out.rglob("*")]} == times
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda out: shards(out)[2].unlink(),
+        lambda out: shards(out)[2].write_bytes(b"short"),
+        lambda out: next(out.glob("_prep/index/*")).unlink(),
+        lambda out: next(out.glob("_prep/receipts/*")).write_text("{"),
+        lambda out: (shards(out)[0].write_bytes(b"short"), min(out.glob("_prep/receipts/*")).unlink()),
+    ],
+)
+def test_one_lost_shard_is_rebuilt(faces, out, spoil):
+    expected = stored(build(faces, out, **SMALL))
+    spoil(out)
+    assert prep.run(job(faces, out)).built == 1
+    assert stored(out) == expected
+
+
+def test_the_receipt_describes_the_attempt_that_won(faces, tmp_path, out):
+    winner = shards(build(faces, tmp_path / "other", seed=1, **SMALL))[0].read_bytes()
+    shards(build(faces, out, **SMALL))[0].write_bytes(winner)
+    min(out.glob("_prep/receipts/*")).unlink()
+    build(faces, out, **SMALL)
+    assert shards(out)[0].read_bytes() == winner
+    assert [row["key"] for row in prep.Dataset(out)] == [row["key"] for row in rows(out)]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_changed_input_stops_the_job_by_name(faces, tmp_path, out, finished):
+    source = shutil.copytree(faces, tmp_path / "in")
+    build(source, out, **SMALL)
+    if not finished:
+        shards(out)[0].unlink()
+    (source / "id_1/20.jpg").unlink()
+    same_size = (source / "id_2/40.jpg").read_bytes()[::-1]
+    write(source, {"id_0/new.jpg": swatch(1), "id_2/40.jpg": same_size})
+    with pytest.raises(prep.PrepError, match=r"added id_0/new\.jpg; removed id_1/20\.jpg; changed id_2/40\.jpg"):
+        build(source, out, **SMALL)
+
+
+def test_another_recipe_is_refused_by_name(faces, out):
+    expected = stored(build(faces, out, **SMALL))
+    for name, value in {"width": 25, "fit": "crop", "seed": 1, "order": "source", "layout": "flat"}.items():
+        with pytest.raises(prep.PrepError, match=f"built with {name}=.* asks for {name}={value}"):
+            build(faces, out, **SMALL | {name: value})
+    assert stored(build(faces, out, quality=50, max_rejects=0.5, **SMALL)) == expected  # Neither changes raw bytes.
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["thesis.tex", "part-00000-0123abcd.parquet", "_prep/mine.txt"])
+def test_a_folder_of_other_files_is_never_written_into(faces, out, overwrite, name):
+    write(out, {name: b"mine"})
+    with pytest.raises(prep.PrepError, match="holds other files"):
+        build(faces, out, overwrite=overwrite, **SMALL)
+    assert stored(out) == {name: b"mine"}
+
+
+def test_overwrite_removes_only_what_prep_wrote_and_only_for_a_sound_job(faces, tmp_path, out):
+    mine = {"notes.txt": b"mine", "_prep/mine.txt": b"too"}
+    before = stored(write(build(faces, out, **SMALL), mine))
+    with pytest.raises(prep.PrepError, match="Found none"):
+        build(write(tmp_path / "in", {"x.doc": b""}), out, overwrite=True, **SMALL)
+    assert stored(out) == before
+    assert stored(build(faces, out, overwrite=True, **FEW)) == stored(build(faces, tmp_path / "clean", **FEW)) | mine
+
+
+def test_a_foreign_parquet_file_stops_the_job(faces, out):
+    pq.write_table(pq.read_table(build(faces, out, **SMALL)), out / "extra.parquet")
+    with pytest.raises(prep.PrepError, match=r"extra\.parquet, which prep did not write"):
+        build(faces, out, overwrite=True, **SMALL)
+
+
+def test_twin_jobs_both_end_well(faces, tmp_path):
+    expected = stored(build(faces, tmp_path / "alone", **SMALL))
+    for round in range(5):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(prep.run, [job(faces, tmp_path / str(round), engine="local")] * 2))
+        assert stored(tmp_path / str(round)) == expected
+
+
+def test_a_full_disk_is_named_and_the_job_resumes(faces, tmp_path, out):
+    def fsync(descriptor):
+        if len(shards(out)) >= 3:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(prep.PrepError, match=r"Can't write .*No space left"):
+        patch.setattr(os, "fsync", fsync)
+        build(faces, out, **SMALL)
+    assert stored(build(faces, out, **SMALL)) == stored(build(faces, tmp_path / "unbroken", **SMALL))
+
+
+def test_other_library_versions_may_not_finish_a_job(faces, out, monkeypatch):
+    shards(build(faces, out, **SMALL))[0].unlink()
+    monkeypatch.setattr(prep, "__version__", "9.9")
+    with pytest.raises(prep.PrepError, match=r"has prep 9\.9, but .* was planned with prep 0\."):
+        build(faces, out, **SMALL)
+    assert len(rows(build(faces, out, overwrite=True, **SMALL))) == 240

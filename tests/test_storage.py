@@ -1,0 +1,172 @@
+import bisect
+import json
+import random
+import sys
+import time
+from datetime import timedelta
+
+import pytest
+from flaky_proxy import FAULTS
+from hypothesis import given
+from hypothesis import strategies as st
+from support import SMALL, build, rows, stored, write
+
+import prep
+from prep.storage import key_ranges, open_folder, s3_client
+from prep.storage.folder import Changed, Missing, Span, listing_batch
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path, s3):
+    return open_folder(tmp_path / "new" if request.param == "local" else f"{s3.uri}/some/where/")
+
+
+def test_the_first_put_wins(folder):
+    assert [folder.put("a/b", data, replace=False) for data in (b"first", b"second")] == [True, False]
+    assert folder.read("a/b") == b"first"
+    folder.delete(["a/b", "never"])
+    assert (folder.stat("a/b"), len(folder.listing())) == (None, 0)
+    with pytest.raises(Missing):
+        folder.read("a/b")
+
+
+def test_listings_are_sorted_and_their_versions_guard_reads(folder):
+    names = sorted(["a-b/c", "a/b", "a.txt", "é", *(f"many/{i}/x" for i in range(70))])
+    for name in names:
+        folder.put(name, name.encode() * 3)
+    listing = folder.listing().to_pylist()
+    assert [file["file"] for file in listing] == names
+    spans = [Span(file["file"], 1, file["size"] - 1, file["version"]) for file in listing]
+    assert {i: bytes(data) for i, data in folder.read_spans(spans)} == {
+        i: (n.encode() * 3)[1:] for i, n in enumerate(names)
+    }
+    time.sleep(0.02)
+    folder.put(names[0], b"x" * listing[0]["size"])
+    folder.put(names[1], b"")
+    folder.delete([names[2]])
+    for span in spans[:3]:
+        with pytest.raises(Changed, match=span.name):
+            folder.read_span(span)
+
+
+def test_a_slow_disk_is_listed_by_threads_in_the_same_order(tmp_path, monkeypatch):
+    names = sorted(f"{i}/{j}.jpg" for i in range(150) for j in range(2))
+    write(tmp_path, dict.fromkeys(names, b"x"))
+    monkeypatch.setattr(time, "thread_time", lambda: 0)
+    assert open_folder(tmp_path).listing()["file"].to_pylist() == names
+
+
+def test_an_open_file_seeks_and_streams(folder):
+    data = random.Random(0).randbytes(700_000)
+    folder.put("f", data)
+    with folder.open("f") as file:
+        assert file.read(10) == data[:10]
+        file.seek(-5, 2)
+        assert file.read() == data[-5:]
+        file.seek(3)
+        assert b"".join(iter(lambda: file.read(50_001), b"")) == data[3:]
+
+
+def listed(keys, threads):
+    asked = []
+
+    def page_after(key):
+        asked.append(key)
+        page = keys[bisect.bisect_right(keys, key) :][: key_ranges.PAGE]
+        return listing_batch(page, [1] * len(page), [1] * len(page))
+
+    return [key for page in key_ranges.list_in_parallel(page_after, threads) for key in page["file"].to_pylist()], asked
+
+
+@given(st.sets(st.text("01ab/_é", min_size=1, max_size=6), max_size=200), st.integers(1, 8))
+def test_key_ranges_list_every_key_once(keys, threads):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(key_ranges, "PAGE", 3)
+        assert listed(sorted(keys), threads)[0] == sorted(keys)
+
+
+def test_glint_keys_are_listed_by_many_ranges_at_little_extra_cost(monkeypatch):
+    monkeypatch.setattr(key_ranges, "PAGE", 50)
+    keys = sorted(f"id_{i}/{j}.jpg" for i in range(8000) for j in range(5))
+    found, asked = listed(keys, 16)
+    assert found == keys
+    assert len(set(asked) - set(keys)) >= 16 and len(asked) < 1.5 * len(keys) / 50
+
+
+def test_more_than_a_page_with_folder_markers(s3):
+    names = [f"a-b/{i:04}.jpg" for i in range(999)] + ["a/1.jpg", "b/2.jpg"]
+    for name in [*names, "a/"]:
+        s3.put(f"in/{name}", b"x" * (name != "a/"))
+    assert open_folder(f"{s3.uri}/in").listing()["file"].to_pylist() == names
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_storage_faults_never_make_rejects(records, tmp_path, s3, proxy, fault):
+    source, chance = s3.upload(records, "in"), random.Random(0)
+    proxy.fault = lambda *_: fault if chance.random() < 0.15 else None
+    build(source, f"{s3.uri}/out", **SMALL)
+    assert stored(s3.download("out", tmp_path / "copy")) == stored(build(records, tmp_path / "calm", **SMALL))
+
+
+def test_a_stalled_request_is_sent_again(s3, proxy, monkeypatch):
+    monkeypatch.setattr(s3_client, "STALL", timedelta(seconds=0.3))
+    s3.put("a", b"data")
+    faults = iter(["stall"])
+    proxy.fault = lambda *_: next(faults, None)
+    assert open_folder(s3.uri).read("a") == b"data"
+
+
+def test_an_object_replaced_under_the_job_is_named(records, s3, proxy, out):
+    source = s3.upload(records, "in")
+
+    def replace_once_planned(*_):
+        if (out / "_prep/plan.json").exists():
+            s3.put("in/train.rec", (records / "train.rec").read_bytes()[:-4] + b"1234")
+
+    proxy.fault = replace_once_planned
+    with pytest.raises(prep.PrepError, match=r"in/train\.rec was changed"):
+        build(source, out, **SMALL)
+
+
+def test_refusals_are_named_at_once(records, s3, proxy, out):
+    source = s3.upload(records, "in")
+    with pytest.raises(prep.PrepError, match=r"Can't list s3://no-such-bucket/in: S3 answered NoSuchBucket"):
+        build("s3://no-such-bucket/in", out)
+    with pytest.raises(prep.PrepError, match=r"/nothing does not exist"):
+        build(f"{s3.uri}/nothing", out)
+    proxy.fault = lambda method, *_: "denied" if method == "PUT" else None
+    with pytest.raises(prep.PrepError, match=r"Can't write .*/out.*AccessDenied"):
+        build(source, f"{s3.uri}/out")
+
+
+def test_a_profile_gives_the_endpoint_and_credentials_that_are_renewed(records, tmp_path, s3, proxy, monkeypatch, out):
+    source, key = s3.upload(records, "in"), tmp_path / "key"
+    helper = write(tmp_path, {"key": "FIRST", "helper.py": HELPER}) / "helper.py"
+    config = f"[profile job]\nendpoint_url={proxy.url}\ncredential_process={sys.executable} {helper} {key}\n"
+    for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(write(tmp_path, {"config": config}) / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "job")
+    monkeypatch.setattr(s3_client, "_RENEWAL", timedelta(seconds=1))
+    signed = []
+
+    def expire_midway(method, path, headers):
+        signed.append(headers["Authorization"].split("Credential=")[1].split("/")[0])
+        if len(signed) == 20:
+            key.write_text("SECOND")
+        return "expired" if signed[-1] != key.read_text() else None
+
+    proxy.fault = expire_midway
+    assert len(rows(build(source, out, **SMALL))) == 240
+    assert (signed[0], signed[-1]) == ("FIRST", "SECOND")
+    proxy.fault = lambda *_: "expired"
+    with pytest.raises(prep.PrepError, match="credentials have expired"):
+        open_folder(source).read("train.idx")
+
+
+HELPER = f"""
+import datetime, json, sys
+soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=1)
+facts = {json.dumps({"Version": 1, "SecretAccessKey": "secret", "SessionToken": "token"})}
+print(json.dumps(facts | {{"AccessKeyId": open(sys.argv[1]).read(), "Expiration": soon.isoformat()}}))
+"""
