@@ -10,7 +10,7 @@ import tyro
 
 from benchmarks.harness import Bench, Unavailable
 
-Suite = Literal["glint", "planning", "loading"]
+Suite = Literal["glint", "planning", "loading", "cluster", "images", "beyond_images", "estimates", "matrix"]
 
 
 def main(
