@@ -1,30 +1,51 @@
-"""Noticing a sample that kills its worker. Ray alone would try it again for ever.
+"""What a task learns from its earlier attempts: which shards they finished, and whether a sample killed them.
 
+Ray alone would try such a sample again for ever.
 An attempt writes the key in hand to a mapped file on its node, and removes the file when it ends. So files that
 remain are deaths of a process. A lost node takes its files with it, and is never held against a shard.
 """
 
 import mmap
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+
+from prep.build.plan import Planned
+from prep.build.task import Context
 from prep.errors import PrepError
+from prep.format import names
+from prep.format.shard import Receipt
+from prep.storage.folder import Missing
 
 TRIES = 3
 _KEY_BYTES = 2048
 
 
+def finished_before(context: Context, shards: Sequence[Planned]) -> dict[str, Receipt]:
+    """By name, the receipts of those shards that are whole."""
+    receipts = {}
+    for shard in shards:
+        with suppress(Missing, msgspec.DecodeError):
+            receipt = msgspec.json.decode(context.output.read(names.receipt(shard.name)), type=Receipt)
+            sizes = [entry and entry.size for entry in map(context.output.stat, (shard.name, names.index(shard.name)))]
+            if sizes == [receipt.shard.size, names.index_bytes(receipt.shard.rows, len(context.columns))]:
+                receipts[shard.name] = receipt
+    return receipts
+
+
 @contextmanager
-def watched(folder: Path, shard: str, input: str) -> Iterator[Callable[[str], None]]:
+def watched(folder: Path, shards: Sequence[str], input: str) -> Iterator[Callable[[str], None]]:
     """Yields the function to tell each key to. `folder` must be this node's and this job's alone."""
+    shard = shards[0]
     folder.mkdir(parents=True, exist_ok=True)
     deaths = [path.read_bytes().partition(b"\0")[0].decode(errors="replace") for path in folder.glob(f"{shard}.*")]
     if len(deaths) >= TRIES:
         keys = sorted(set(deaths) - {""})
         raise PrepError(
-            f"The process that builds {shard} died {len(deaths)} times, "
+            f"The process that builds {shard}{f' to {shards[-1]}' * (len(shards) > 1)} died {len(deaths)} times, "
             + (f"working on {', '.join(keys)} in {input}. " if keys else f"between samples of {input}. ")
             + "If it is always one sample, that crashes the decoder: remove it and pass --overwrite. "
             "Otherwise the worker may be short of memory."

@@ -10,7 +10,7 @@ import socket
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -20,13 +20,19 @@ from unittest import mock
 import msgspec
 import ray
 
-from prep.build.crashes import watched
-from prep.build.schedule import useful_cpus
+from prep.build.crashes import finished_before, watched
+from prep.build.schedule import tasks_in_flight, useful_cpus
 from prep.build.task import Context, Task, build_shards, check_worker
 from prep.errors import PrepError
 from prep.format.shard import Receipt
 from prep.kernels import Kernel
 from prep.machine import usable_cpus
+
+REQUEST_SECONDS = 60
+"""A request for CPUs lapses unless it is renewed this often, so that a killed driver leaves no machines running."""
+
+_checked: set[tuple[str, int]] = set()
+"""The jobs and contexts that this worker process has been found fit for."""
 
 
 def run_on_ray(
@@ -34,19 +40,24 @@ def run_on_ray(
 ) -> Generator[tuple[int, Receipt], None, None]:
     """Each shard's context and receipt, as its task ends. Closing the generator stops the work."""
     with ExitStack() as stack:
-        cpus = useful_cpus(contexts, tasks)
+        job, in_flight = uuid.uuid4().hex, 2 * usable_cpus()
         if attached:
+            from ray.data._internal.cluster_autoscaler.util import is_autoscaling_enabled
+
+            cpus = useful_cpus(contexts, tasks)
             _check_nodes([contexts[number] for number in {task.context for task in tasks}])
-            stack.enter_context(_asking_for(cpus, say))
+            stack.enter_context(_asking_for(cpus, job, say))
+            in_flight = tasks_in_flight(cpus, _cpus(), is_autoscaling_enabled())
         stack.enter_context(_own_settings())
+        stack.enter_context(_without_data_autoscaler())
         rows = [{"task": msgspec.json.encode(task)} for task in tasks]
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             build,
-            fn_args=(contexts, uuid.uuid4().hex),
+            fn_args=(contexts, job),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(size=max(cpus, _cpus()) if attached else 2 * usable_cpus()),
+            compute=ray.data.TaskPoolStrategy(size=in_flight),
         )
         batches = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
         stack.callback(batches.close)  # type: ignore[attr-defined]
@@ -63,16 +74,22 @@ def build(batch: Any, contexts: Sequence[Context], job: str) -> Any:
     import pyarrow as pa
 
     os.environ.setdefault("TOKIO_WORKER_THREADS", "1")  # obstore would start a thread for every CPU of the node.
-    node = Path(ray._private.worker.global_worker.node.get_session_dir_path(), "prep", job)
-    node /= ray.get_runtime_context().get_node_id()
+    worker = ray._private.worker.global_worker
+    node = Path(worker.node.get_session_dir_path(), "prep", job, ray.get_runtime_context().get_node_id())
+    repeated = worker.core_worker.get_current_task_attempt_number() > 0
     outcomes = []
     for row in batch["task"].to_pylist():
         task = msgspec.json.decode(row, type=Task)
         context = contexts[task.context]
         try:
-            check_worker(context, _this_node())
-            with watched(node, task.shards[0].name, context.input.uri) as starting:
-                outcome: object = [(task.context, receipt) for receipt in build_shards(context, task.shards, starting)]
+            if (job, task.context) not in _checked:
+                check_worker(context, _this_node())
+                _checked.add((job, task.context))
+            receipts = finished_before(context, task.shards) if repeated else {}
+            if left := [shard for shard in task.shards if shard.name not in receipts]:
+                with watched(node, [shard.name for shard in left], context.input.uri) as starting:
+                    receipts |= {receipt.shard.name: receipt for receipt in build_shards(context, left, starting)}
+            outcome: object = [(task.context, receipt) for receipt in receipts.values()]
         except PrepError as error:
             outcome = str(error)
         outcomes.append(msgspec.json.encode(outcome))
@@ -176,6 +193,7 @@ def _own_settings() -> Iterator[None]:
     settings.enable_progress_bars = settings.print_on_execution_start = False
     settings.execution_no_progress_timeout_s = -1  # A spot shortage may last any time.
     settings.max_errored_blocks = 0
+    settings.set_config("prep", True)
     # Tasks then wait in Ray's own queue, and start the moment a CPU is free. Otherwise each idles 0.1 s or more.
     settings.op_resource_reservation_enabled = False
     logger = logging.getLogger("ray.data")
@@ -188,22 +206,56 @@ def _own_settings() -> Iterator[None]:
         logger.setLevel(level)
 
 
-@contextmanager
-def _asking_for(cpus: int, say: Callable[[str], None]) -> Iterator[None]:
-    """Left to itself, the autoscaler grows only once output flows."""
-    from ray.autoscaler.sdk import request_resources
+class _NoScaling:
+    """Stands in for Ray Data's cluster autoscaler."""
 
-    done = threading.Event()
+    def try_trigger_scaling(self) -> None:
+        pass
+
+    def on_executor_shutdown(self) -> None:
+        pass
+
+    def get_total_resources(self) -> Any:
+        """Generous, because the number of tasks in flight is the only limit that is wanted."""
+        return ray.data.ExecutionResources(cpu=1 << 20, gpu=0, memory=1 << 50, object_store_memory=1 << 40)
+
+
+@contextmanager
+def _without_data_autoscaler() -> Iterator[None]:
+    """Ray Data asks for more CPUs as long as they look busy, as those that wait for S3 do, on top of our request.
+
+    It has no switch for that. Data sets other than ours keep their autoscaler.
+    """
+    executor = import_module("ray.data._internal.execution.streaming_executor")
+    usual = executor.create_cluster_autoscaler
+
+    def create(topology: Any, resources: Any, settings: Any, **options: Any) -> Any:
+        return _NoScaling() if settings.get_config("prep") else usual(topology, resources, settings, **options)
+
+    with mock.patch.object(executor, "create_cluster_autoscaler", create):
+        yield
+
+
+@contextmanager
+def _asking_for(cpus: int, job: str, say: Callable[[str], None]) -> Iterator[None]:
+    """Hold a request for CPUs, and say so while there are none.
+
+    A cluster has one `request_resources` slot, which Ray Data's coordinator rewrites every 20 s. So the request
+    goes through that coordinator, which also adds up the requests of jobs that run together.
+    """
+    from ray.data._internal.cluster_autoscaler import get_or_create_autoscaling_coordinator
+
+    coordinator, done = get_or_create_autoscaling_coordinator(), threading.Event()
 
     def keep_asking() -> None:
         waited = 0
         while True:
-            request_resources(num_cpus=cpus)
+            coordinator.request_resources.remote(job, [{"CPU": 1}] * cpus, expire_after_s=REQUEST_SECONDS)
             if _cpus():
                 waited = 0
-            elif (waited := waited + 1) % 60 == 1:
+            elif (waited := waited + 1) % 30 == 1:
                 say(f"Waiting for workers: asked for {cpus} CPUs, and the cluster has none. `ray status` shows why.")
-            if done.wait(1):
+            if done.wait(2):
                 return
 
     thread = threading.Thread(target=keep_asking, daemon=True)
@@ -213,4 +265,5 @@ def _asking_for(cpus: int, say: Callable[[str], None]) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        request_resources(num_cpus=0)
+        with suppress(ray.exceptions.RayError):  # Then it lapses.
+            ray.get(coordinator.cancel_request.remote(job), timeout=30)

@@ -13,6 +13,9 @@ _REQUEST_SECONDS = 150e-6
 _WAITING_SECONDS = 1e-3
 """A worker's 32 connections, at S3's usual 30 ms, finish a request this often."""
 
+MOST_CPUS = 1024
+"""Ray Data polls every task in flight, so a driver can't feed many more."""
+
 _SHARD_SECONDS = 0.005
 _LEAST_TASK_SECONDS = 0.1
 """Ray Data spends about 10 ms of the driver's time on a task, so tiny shards share one."""
@@ -46,6 +49,14 @@ def useful_cpus(contexts: Sequence[Context], tasks: Sequence[Task]) -> int:
     """One for each task, but no more than twice what S3's request rate can feed."""
     requests = sum(shard.requests for task in tasks if contexts[task.context].input.remote for shard in task.shards)
     if not requests:
-        return len(tasks)
+        return min(len(tasks), MOST_CPUS)
     busy = max(total_seconds(contexts, tasks), requests * _WAITING_SECONDS)
-    return min(len(tasks), math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))
+    return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))
+
+
+def tasks_in_flight(useful: int, present: int, autoscaling: bool) -> int:
+    """How many tasks to hand to a cluster that has `present` CPUs. Those that queue start the moment a CPU is free.
+
+    An autoscaler buys a CPU for each task that queues, so it is handed no more than is useful or already there.
+    """
+    return max(useful, present if autoscaling else 2 * present)
