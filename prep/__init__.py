@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prep.build.job import Job as Job
+    from prep.build.job import Prices as Prices
     from prep.build.run import run as run
     from prep.errors import PrepError as PrepError
     from prep.errors import Reject as Reject
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from prep.train.decoder import decoder as decoder
     from prep.train.loader import Loader as Loader
     from prep.train.patches import Patches as Patches
+    from prep.train.trial import doctor as doctor
     from prep.train.unpaired import Unpaired as Unpaired
     from prep.train.windows import Windows as Windows
 
@@ -26,6 +28,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Job": "build.job",
+    "Prices": "build.job",
+    "doctor": "train.trial",
     "run": "build.run",
     "PrepError": "errors",
     "Reject": "errors",

@@ -14,6 +14,19 @@ _IN_THE_RECIPE = ("image_column", "label_column", "class_order", "order", "seed"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Prices:
+    """In dollars, for a dry run. The defaults are about those of S3 and of spot machines in us-east-1."""
+
+    cpu_hour: float = 0.02
+    thousand_gets: float = 0.0004
+    thousand_puts: float = 0.005
+    gb_month: float = 0.023
+
+    def __post_init__(self) -> None:
+        check_settings(self, **dict.fromkeys(vars(self), (0, 1000)))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """Turn every sample under `input` into a row with `kernel`, and store the rows under `output`."""
 
@@ -46,12 +59,25 @@ class Job:
     """auto uses an attached Ray cluster, or else starts Ray if the work is worth its start-up."""
     overwrite: bool = False
     """Replace what prep wrote to the output with another recipe or from another input."""
+    dry_run: bool = False
+    """Write nothing. Try a small sample, and estimate the size, time and cost."""
+    cpus: int = 64
+    """The cluster that a dry run estimates for."""
+    prices: Prices = Prices()
 
     def __post_init__(self) -> None:
         for name in ("input", "output", "classes_from"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
-        check_settings(self, "kernel", shard_rows=(1, 10_000_000), max_rejects=(0, 1), seed=(-(2**63), 2**63 - 1))
+        check_settings(
+            self,
+            "kernel",
+            "prices",
+            cpus=(1, 100_000),
+            shard_rows=(1, 10_000_000),
+            max_rejects=(0, 1),
+            seed=(-(2**63), 2**63 - 1),
+        )
         if not hasattr(self.kernel, "settle") or isinstance(self.kernel, type):
             raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
 
@@ -60,6 +86,8 @@ class Job:
         found = {
             name: getattr(self, name) or os.environ.get(f"PREP_{name.upper()}", "") for name in ("input", "output")
         }
+        if self.dry_run:
+            found["output"] = found["output"] or "OUTPUT"
         if lacking := [name for name, uri in found.items() if not uri]:
             raise PrepError(
                 f"No {' or '.join(lacking)} was given. Pass {' and '.join(f'--{name}' for name in lacking)}, "

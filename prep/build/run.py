@@ -2,8 +2,9 @@
 
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 from prep.build import output as outputs
 from prep.build.budget import Budget
@@ -26,6 +27,9 @@ from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
 
+if TYPE_CHECKING:
+    from prep.build.estimate import Estimate
+
 
 @dataclass(frozen=True)
 class Result:
@@ -35,6 +39,8 @@ class Result:
     """By the URI of each data set: the output, or each split in it."""
     built: int
     """Shards that this run built. 0 if the output was finished already."""
+    estimates: dict[str, "Estimate"] = field(default_factory=dict)
+    """Of a dry run, which has no manifests."""
 
     @property
     def rows(self) -> int:
@@ -64,6 +70,13 @@ def run(job: Job) -> Result:
     same bytes on any engine. Raises `PrepError` for all that the user can put right.
     """
     start = time.monotonic()
+    if job.dry_run:
+        from prep.build.dry_run import dry_run
+
+        input_uri, output_uri = job.places()
+        (folder_uri, file), root = find_input(input_uri, FIRST_CONTACT), open_folder(output_uri)
+        scanned = scan(job, open_folder(folder_uri), file, root.uri)
+        return Result({}, 0, dry_run(job, scanned, root, time.monotonic() - start))
     with Engine(job.engine, job.kernel, say) as engine:
         works, passed_over = _prepare(job, engine)
         built = _build(engine, works)
@@ -78,12 +91,8 @@ def run(job: Job) -> Result:
             num_classes = max(len(work.classes or ()), numbered)
             manifests[output.uri] = outputs.commit(output, work.plan, receipts, work.classes, num_classes, passed_over)
         print(summary(output.uri, manifests[output.uri]))
-    if len(works) > 1 and not all(work.published or "pair" in [c.name for c in work.plan.columns] for work in works):
-        censuses = {
-            uri.rpartition("/")[2]: read_census(open_folder(uri), m.shards, len(m.columns))
-            for uri, m in manifests.items()
-        }
-        print(*map(leak_in_words, find_leaks(censuses).items()), sep="", end="")
+    if len(works) > 1 and built:
+        _tell_leaks(manifests)
     finished = all(work.published for work in works)
     print("Already finished: nothing to do." if finished else f"Finished in {time.monotonic() - start:.1f} s.")
     return Result(manifests, built)
@@ -143,7 +152,7 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
     budget = Budget(plan, None if found.paired else job.max_rejects, output.uri)
     if not published:
         budget.count(receipts.values())
-    context = Context(input, output, kernel, layout, plan.columns, plan.versions)
+    context = Context(input, output, kernel, layout, plan.columns, plan.versions, plan.samples)
     return _Work(context, plan, found.classes, budget, receipts, published)
 
 
@@ -166,3 +175,11 @@ def _build(engine: Engine, works: list[_Work]) -> int:
             progress.add(receipt.shard.rows + len(receipt.account.rejects))
             works[number].budget.count([receipt])
     return len(missing)
+
+
+def _tell_leaks(manifests: dict[str, Manifest]) -> None:
+    splits = {
+        uri.rpartition("/")[2]: read_census(open_folder(uri), m.shards, len(m.columns)) for uri, m in manifests.items()
+    }
+    for pair, (rows, _) in find_leaks(splits).items():
+        print(leak_in_words(*pair, len(rows)))

@@ -19,8 +19,6 @@ from prep.sources import source_named
 from prep.sources.source import CARRIED, Sample
 from prep.storage.folder import Bytes, Folder
 
-_MEASURE_EVERY = 256
-
 
 @dataclass(frozen=True)
 class Context:
@@ -32,6 +30,12 @@ class Context:
     layout: str
     columns: tuple[Column, ...]
     versions: dict[str, str]
+    samples: int
+
+    @property
+    def measure_every(self) -> int:
+        """One row in so many gets the costly figures: at least 64 rows, and few enough to cost about 1%."""
+        return max(1, min(256, self.samples // 64))
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Rows:
         self._convert = context.kernel.converter(self._figures)
         self._rows: list[tuple[Any, ...] | None] = [None] * len(samples)
         self._rejects: dict[int, Rejected] = {}
-        self._awaited = len(samples)
+        self._awaited, self._every = len(samples), context.measure_every
 
     def add(self, sample: Sample, row: int) -> bool:
         """True once the last has come. This is the one error boundary: bugs and outages fail the shard."""
@@ -96,7 +100,7 @@ class Rows:
                 raise Reject(*self._problems[row].split(": ", 1))
             if isinstance(sample.data, Reject):
                 raise sample.data
-            values = self._convert(sample.data, position % _MEASURE_EVERY == 0)
+            values = self._convert(sample.data, position % self._every == 0)
             self._rows[position] = (*values, *sample.fields, sample.key)
         except Reject as reject:
             self._rejects[position] = Rejected(sample.key, reject.reason, reject.detail)
@@ -104,6 +108,13 @@ class Rows:
             raise error.at(sample.key) from None
         self._awaited -= 1
         return not self._awaited
+
+    def stored_bytes(self, row: int) -> int:
+        """About what a sample that was added takes in the file."""
+        if (values := self._rows[self._positions[row]]) is None:
+            return 0
+        carried = [self._samples[name][row].as_py() for name in self._samples.column_names if name.startswith(CARRIED)]
+        return sum(4 + len(v) if isinstance(v, str | bytes) else np.asarray(v).nbytes for v in (*values, *carried))
 
     def encode(self) -> Bytes:
         columns, kernel = self._context.columns, self._context.kernel

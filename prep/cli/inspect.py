@@ -6,10 +6,17 @@ from typing import Any
 import msgspec
 
 from prep.format import names
+from prep.format.figures import image_figures
 from prep.format.manifest import read_json, read_manifest
-from prep.format.summary import psnr, summary
+from prep.format.summary import leak_in_words, psnr, summary
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
+
+_EXAMPLES = 100
+"""Duplicates and leaks that are named. All are counted."""
+
+_QUICK_ROWS = 2_000_000
+"""Past this, finding leaks between splits takes seconds, and is left to --json and the report."""
 
 
 def inspect(output: str, /, json: bool = False) -> None:
@@ -34,7 +41,16 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
             "num_classes": max(facts["num_classes"] for facts in each),
             "splits": dict(zip(splits, each, strict=True)),
         }
-        return whole, "\n".join(text for _, text in parts.values())
+        text = "\n".join(text for _, text in parts.values())
+        if whole["complete"] and (in_full or whole["rows"] <= _QUICK_ROWS):
+            from prep.cli import findings
+
+            sets = {
+                split: (data := findings.opened(f"{folder.uri}/{split}"), findings.census_of(data)) for split in splits
+            }
+            whole["leaks"] = findings.leaks(sets, _EXAMPLES * in_full)
+            text += "".join(f"\n{leak_in_words(*leak['splits'], leak['samples'])}" for leak in whole["leaks"])
+        return whole, text
     if folder.stat(names.INCOMPLETE):
         return _unfinished(folder)
     manifest = read_manifest(folder)
@@ -47,11 +63,23 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
         "shards": len(manifest.shards),
         "psnr": decibels if decibels != float("inf") else None,
     }
+    images = image_figures(facts.pop("figures"))
     if in_full:
+        from prep.cli import findings
+
+        census = findings.census_of(data := findings.opened(folder.uri))
+        facts["images"] = msgspec.to_builtins(images)
+        facts["rows_by_class"] = findings.rows_by_class(data, census)
+        facts["duplicate_sets"] = findings.duplicate_sets(data, census, _EXAMPLES)
         facts["rejects_by_reason"] = facts.pop("rejects")
         facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(names.REJECTS))
     recipe = ", ".join(f"{name}={value}" for name, value in manifest.recipe.items() if value is not None)
-    return facts, f"{summary(folder.uri, manifest)}\n  recipe   {recipe}"
+    lines = [summary(folder.uri, manifest)]
+    if images:
+        formats = ", ".join(f"{count:,} {form}" for form, count in list(images.formats.items())[:5])
+        lines.append(f"  sources  {formats}; {images.rotated:,} rotated, {images.converted:,} converted")
+        lines.append(f"  pixels   mean {images.mean}, std {images.std}, on a sample of {images.measured:,}")
+    return facts, "\n".join([*lines, f"  recipe   {recipe}"])
 
 
 def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:

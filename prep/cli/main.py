@@ -17,6 +17,8 @@ _JOBS = {
 _TOOLS = {
     "inspect": "Show a data set's main figures.",
     "verify": "Check a data set's checksums and counts, and look for stray files.",
+    "report": "Write a page with samples, class balance, rejects and duplicates.",
+    "doctor": "Check this machine for training, and how fast it can feed a data set.",
 }
 
 

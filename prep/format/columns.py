@@ -35,6 +35,12 @@ class Column:
         return bool(self.mean) and self.dtype == "uint8"
 
     @property
+    def image_size(self) -> tuple[int, int]:
+        """Height and width."""
+        height, width = self.shape[-3:-1] if self.holds_pixels else self.shape[-2:]
+        return height, width
+
+    @property
     def decoded_bytes(self) -> int:
         """With each free side taken as 1."""
         return abs(math.prod(self.shape)) * int(self.dtype.lstrip(string.ascii_letters) or 8) // 8

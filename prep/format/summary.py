@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sized
 
 from prep.format import names
 from prep.format.columns import Column
@@ -29,7 +28,17 @@ def column_in_words(column: Column) -> str:
     return f"{column.name} ({column.encoding}, {column.dtype} {shape})"
 
 
+def time_in_words(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
 def summary(uri: str, manifest: Manifest) -> str:
+    return "\n".join([uri, *(f"  {name:<8} {text}" for name, text in summary_facts(manifest).items())])
+
+
+def summary_facts(manifest: Manifest) -> dict[str, str]:
     rejected = sum(manifest.rejects.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(manifest.rejects).most_common())
     facts = {
@@ -49,12 +58,11 @@ def summary(uri: str, manifest: Manifest) -> str:
         sampled = manifest.figures["measured_images"]
         value = f"{decibels:.1f} dB" if decibels < math.inf else "no loss"
         facts["PSNR"] = f"{value}, on a sample of {sampled:,}"
-    return "\n".join([uri, *(f"  {name:<8} {text}" for name, text in facts.items() if text)])
+    return {name: text for name, text in facts.items() if text}
 
 
-def leak_in_words(leak: tuple[tuple[str, str], tuple[Sized, Sized]]) -> str:
-    (one, other), (rows, _) = leak
-    return f"Leak: {len(rows):,} of the samples in {one} {'is' if len(rows) == 1 else 'are'} also in {other}. `prep report` names them.\n"
+def leak_in_words(one: str, other: str, samples: int) -> str:
+    return f"Leak: {samples:,} of the samples in {one} can be found in {other} too. `prep report` names them."
 
 
 def _classes(manifest: Manifest) -> str:

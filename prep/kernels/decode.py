@@ -31,6 +31,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG200
 _BAD_DATA = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, KeyError, RuntimeError, struct.error)
 _ORIENTATION = 0x0112
 _SEGMENT, _FRAME = struct.Struct(">HH").unpack_from, struct.Struct(">BHHB").unpack_from
+_ARRAY_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _TRNS_SCALE = {"L;2": 85, "L;4": 17}
 
 
@@ -49,10 +50,10 @@ class Decoded(NamedTuple):
 def decode(data: Bytes | Pixels, channels: int, background: int, at_least: int = 0) -> Decoded:
     """Raises `Reject`. With `at_least`, a JPEG may come out smaller, but with no side shorter than that."""
     if isinstance(data, np.ndarray):
-        size = data.shape[1], data.shape[0]
+        size, form = (data.shape[1], data.shape[0]), f"array {_ARRAY_MODES[data.shape[2]]}"
         if data.shape[2] == channels:
-            return Decoded(data, "array", size)
-        return Decoded(_flatten(_from_array(data), channels, background), "array", size)
+            return Decoded(data, form, size)
+        return Decoded(_flatten(_from_array(data), channels, background), form, size)
     if header := _jpeg_header(data):
         width, height, components, tagged = header
         _check_size(width, height)

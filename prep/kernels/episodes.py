@@ -45,15 +45,20 @@ class Episodes:
     """The type of floating-point fields. Others keep theirs."""
     transform: Callable[[Arrays], Arrays] | None = None
     """From the kept fields to those to store. Each array has a row for each step, and must keep that."""
-    limits: dict[str, float | tuple[float, ...]] = field(default_factory=dict)
-    """Bounds that a stored field's absolute values must stay under: one, or one for each dimension."""
+    limits: dict[str, float | tuple[float | tuple[float, ...], ...]] = field(default_factory=dict)
+    """Bounds that a stored field's absolute values must stay under: one, or one for each dimension.
+
+    Of several such lists, the one as long as the field is wide applies.
+    """
     cameras: tuple[str, ...] | None = None
     """The frames to keep, by column name. By default all; with no names, none."""
     frames: Images = field(default_factory=lambda: Images(encoding="jpeg"))
     """How frames are stored."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "limits", {name: np.asarray(bound).tolist() for name, bound in self.limits.items()})
+        object.__setattr__(
+            self, "limits", {n: b.tolist() if hasattr(b, "tolist") else b for n, b in self.limits.items()}
+        )
         check_settings(self, "transform", "frames")
         if self.frames.dtype != "uint8":
             raise PrepError("Frames are stored as uint8, and normalised in training. Leave out their dtype.")
@@ -97,13 +102,14 @@ class Episodes:
             name: self.frames.settle(frame for e in episodes for frame in e.get(name, ()))
             for name in (cameras if self.cameras is None else self.cameras)
         }
-        self._check_columns(columns, list(kernels))
+        limits = self._limits(columns, list(kernels))
         sizes = [sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in e.values()) for e in episodes]
         steps = sum(len(next(iter(result.values()))) for result in results) / len(results)
         step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
-        return _Settled(self, fields, tuple(columns), kernels, steps * step / max(1, np.mean(sizes)))
+        return _Settled(self, fields, tuple(columns), limits, kernels, steps * step / max(1, np.mean(sizes)))
 
-    def _check_columns(self, columns: list[Column], cameras: list[str]) -> None:
+    def _limits(self, columns: list[Column], cameras: list[str]) -> dict[str, Any]:
+        """The bounds that apply, once the columns are known to be sound."""
         known = {column.name: column for column in columns}
         if not known:
             raise PrepError("The first episodes have no array of numbers in common. Check the input, and --fields.")
@@ -111,11 +117,7 @@ class Episodes:
             raise PrepError(
                 f"A field can't be named {taken[0]}. Leave it out with --fields, or rename it in a transform."
             )
-        for name, bound in self.limits.items():
-            if name not in known:
-                raise PrepError(f"There are limits for {name}, but the stored fields are {', '.join(known)}.")
-            if np.size(bound) not in (1, dimensions := int(np.prod(known[name].shape[1:]))):
-                raise PrepError(f"There are {np.size(bound)} limits for {name}, which has {dimensions} dimensions.")
+        return {name: _bound(name, bound, known) for name, bound in self.limits.items()}
 
     def _stored(self, episode: Episode, fields: Sequence[str]) -> Arrays:
         def cast(values: Any) -> NDArray[Any]:
@@ -146,6 +148,7 @@ class _Settled:
     asked: Episodes
     fields: tuple[str, ...]
     arrays: tuple[Column, ...]
+    limits: dict[str, Any]
     cameras: dict[str, Images]
     growth: float
 
@@ -212,13 +215,25 @@ class _Settled:
         if array.dtype != column.dtype:
             with np.errstate(invalid="ignore"):
                 checks["unsteady type"] = flat.astype(column.dtype) == flat
-        if name in self.asked.limits:
-            checks["over its limit"] = np.abs(flat.astype(np.float64)) < self.asked.limits[name]
+        if name in self.limits:
+            checks["over its limit"] = np.abs(flat.astype(np.float64)) < self.limits[name]
         for reason, good in checks.items():
             if not good.all():
                 step, dimension = np.argwhere(~good)[0]
                 raise Reject(reason, f"{name}, step {step}, dimension {dimension}, value {flat[step, dimension]!s}")
         return array.astype(column.dtype, copy=False)
+
+
+def _bound(name: str, bound: Any, columns: Mapping[str, Column]) -> Any:
+    if name not in columns:
+        raise PrepError(f"There are limits for {name}, but the stored fields are {', '.join(columns)}.")
+    width = int(np.prod(columns[name].shape[1:]))
+    choices = bound if isinstance(bound, tuple) and bound and isinstance(bound[0], tuple) else (bound,)
+    for choice in choices:
+        if np.size(choice) in (1, width):
+            return choice
+    counts = " or ".join(str(np.size(choice)) for choice in choices)
+    raise PrepError(f"There are {counts} limits for {name}, which has {width} dimensions. Pass others with --limits.")
 
 
 def _steps(fields: Mapping[str, Any]) -> int:

@@ -57,13 +57,13 @@ def _described(form: str, size: tuple[int, int], rotated: bool) -> str:
 
 
 def _measure(figures: Counter[str], pixels: Pixels, jpeg: bytes | None) -> None:
-    planes = pixels.reshape(-1, pixels.shape[2]).T.astype(np.float64, order="C")
+    planes = pixels.reshape(-1, pixels.shape[2])[:: 1 if pixels.size < 1 << 14 else 7].T.astype(np.float64, order="C")
     figures["measured_images"] += 1
     figures["measured_pixels"] += planes.shape[1]
     for channel, plane in enumerate(planes):
         figures[f"sum/{channel}"] += int(plane.sum())
         figures[f"sum_of_squares/{channel}"] += int(np.einsum("i,i", plane, plane))
     if jpeg is not None:
-        errors = (decode_jpeg(jpeg, len(planes)).astype(np.float64) - pixels).ravel()
+        errors = np.subtract(decode_jpeg(jpeg, len(planes)), pixels, dtype=np.int16).ravel()
         figures["compared_values"] += pixels.size
-        figures["squared_error"] += int(np.einsum("i,i", errors, errors))
+        figures["squared_error"] += int(np.einsum("i,i", errors, errors, dtype=np.int64))

@@ -35,7 +35,7 @@ class Augment:
         sides = crop if isinstance(crop, Mapping) else {"width": crop, "height": crop}
         if set(sides) != {"width", "height"} or not all(isinstance(side, int) for side in sides.values()):
             raise PrepError(f"crop can't be {crop!r}. Give one side, as in 224, or dict(width=96, height=112).")
-        height, width = column.shape[-3:-1] if column.holds_pixels else column.shape[-2:]
+        height, width = column.image_size
         if not (0 < sides["height"] <= height and 0 < sides["width"] <= width):
             raise PrepError(f"A crop of {sides['width']}x{sides['height']} does not fit in images of {width}x{height}.")
         return cls(column, flip, (sides["height"], sides["width"]), dtype)

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from prep.errors import PrepError
 from prep.format.columns import KEY, Column
 from prep.format.manifest import Manifest, read_classes
 from prep.format.statistics import Statistics
@@ -54,6 +55,14 @@ class Dataset:
     @property
     def num_classes(self) -> int:
         return self.manifest.num_classes
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Height and width of the stored images, or of the first camera's frames."""
+        for column in self.manifest.columns:
+            if column.mean:
+                return column.image_size
+        raise PrepError(f"{self.uri} holds no images.")
 
     @property
     def statistics(self) -> dict[str, Statistics]:

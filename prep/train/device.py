@@ -1,6 +1,7 @@
 """Choosing the device, and getting arrays onto it while the last step still runs."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,6 +35,21 @@ def why_no_cuda() -> str | None:
         f"torch is built for CUDA {torch.version.cuda}, so the cause is the driver ({said}). "
         f"Check that `nvidia-smi` lists a GPU and at least that CUDA version{hidden}, and give a container --gpus all"
     )
+
+
+def gpu_names() -> list[str]:
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return [f"{card.name} ({card.total_memory / 1e9:.0f} GB)" for card in cards]
+
+
+def copy_bytes_per_second() -> float:
+    """To the current GPU, the way that batches go."""
+    device, data = Device("cuda"), np.ones(32 << 20, np.uint8)
+    for _ in range(3):  # The last time counts.
+        start = time.perf_counter()
+        device.send(data)
+        torch.cuda.synchronize()
+    return len(data) / (time.perf_counter() - start)
 
 
 class Device:

@@ -25,8 +25,16 @@ _LOAD_BYTES = 2 << 20
 """Small batches are made several at a time, as one load, because handing work to a thread costs about 50 µs."""
 
 _AHEAD_BYTES = 256 << 20
-_FETCHERS = 8
 _MOST_WORKERS = 8
+
+
+def default_workers() -> int:
+    return min(_MOST_WORKERS, max(1, usable_cpus() // local_ranks()))
+
+
+def fetchers(stored: Stored) -> int:
+    """Row groups that are read at once."""
+    return 8 if stored.folder.remote else 2
 
 
 class Numbering:
@@ -96,7 +104,7 @@ class Feed:
         batch_bytes = batch_size * max(1, sum(needs.array_bytes))
         self._steps_per_load = 1 if needs.padded else max(1, min(_LOAD_BYTES // batch_bytes, 16384 // batch_size))
         samples = batch_size * self._steps_per_load
-        cpus = min(_MOST_WORKERS, max(1, usable_cpus() // local_ranks())) if workers is None else workers
+        cpus = default_workers() if workers is None else workers
         threads = max(1, 2 * cpus if needs.jpegs else min(cpus, 4))
         self._depth = max(2, min(threads + 2, _AHEAD_BYTES // batch_bytes))
         threads = min(threads, self._depth)
@@ -110,7 +118,7 @@ class Feed:
             planar=planar,
         )
         self._threads = ThreadPoolExecutor(threads, "prep-gather")
-        self._fetchers = ThreadPoolExecutor(_FETCHERS if stored.folder.remote else 2, "prep-fetch")
+        self._fetchers = ThreadPoolExecutor(fetchers(stored), "prep-fetch")
 
     def close(self) -> None:
         for pool in (self._threads, self._fetchers):

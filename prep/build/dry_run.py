@@ -1,0 +1,100 @@
+"""`--dry-run`: estimates as time and money, in words."""
+
+import time
+
+from prep.build import local_engine
+from prep.build.engines import RAY_START_SECONDS
+from prep.build.estimate import Estimate, estimate
+from prep.build.job import Job
+from prep.build.plan import versions
+from prep.build.scan import Scan, settle
+from prep.build.schedule import S3_REQUESTS_PER_SECOND
+from prep.build.split_outputs import split_folder
+from prep.build.task import Context
+from prep.format.columns import KEY
+from prep.format.summary import size_in_words, time_in_words
+from prep.machine import usable_cpus
+from prep.storage.folder import Folder
+
+_SECONDS = 4.0
+_RAY_START_CPU_SECONDS = 10
+_WRITES_PER_SHARD = 3
+
+
+def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> dict[str, Estimate]:
+    """Print what the job would do, and give the figures by each data set's URI."""
+    starting_cpu = time.process_time()
+    estimates, contexts = {}, []
+    for split, found in scanned.splits.items():
+        found, kernel, recipe = settle(job, scanned, found)
+        output, columns = split_folder(root, split), (*kernel.columns(), *found.columns, KEY)
+        contexts.append(
+            Context(
+                found.folder or scanned.folder,
+                output,
+                kernel,
+                scanned.source.name,
+                columns,
+                versions(),
+                len(found.samples),
+            )
+        )
+        estimates[output.uri] = estimate(contexts[-1], found, recipe, _SECONDS / len(scanned.splits))
+        print(_data_set(output.uri, scanned, estimates[output.uri]))
+    print(_costs(job, contexts, list(estimates.values()), listing_seconds, starting_cpu))
+    print("These are estimates. Nothing was written.")
+    return estimates
+
+
+def _data_set(uri: str, scanned: Scan, one: Estimate) -> str:
+    rejected = sum(one.rejects.values())
+    reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
+    classes = {None: "numbered classes, counted when built", 0: "no classes"}.get(
+        one.classes
+    ) or f"{one.classes:,} classes"
+    lines = [
+        uri,
+        f"  layout   {scanned.source.description}, with {scanned.passed_over:,} other files passed over",
+        f"  samples  {one.samples:,} in {one.shards:,} shard{'s' * (one.shards != 1)}; {classes}",
+        f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
+        f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} ({one.bytes / one.input_bytes:.2f}x)",
+    ]
+    if one.encodings:
+        lines.append(f"\n  {'encoding':<10}{'size':>10}{'of source':>11}{'PSNR':>9}{'to decode':>12}")
+    for e in one.encodings:
+        quality = f"{e.psnr:.1f} dB" if e.psnr and e.psnr < float("inf") else "exact"
+        sizes = f"{size_in_words(e.bytes):>10}{e.bytes / one.input_bytes:>10.2f}x"
+        lines.append(f"  {e.name:<10}{sizes}{quality:>9}{e.decode_seconds * 1e6:>9.0f} µs")
+    return "\n".join(lines) + "\n"
+
+
+def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing: float, starting_cpu: float) -> str:
+    work, tasks, shards, stored = (
+        sum(getattr(e, name) for e in estimates) for name in ("cpu_seconds", "tasks", "shards", "bytes")
+    )
+    reading, writing = contexts[0].input.remote, contexts[0].output.remote
+    gets = sum(e.requests for e in estimates)
+    puts = _WRITES_PER_SHARD * shards + 8 * len(estimates)
+    threads = local_engine.threads(contexts)
+    on_ray = job.engine == "ray" or (job.engine == "auto" and work / threads >= RAY_START_SECONDS and tasks > 1)
+
+    def wall(cpus: int, ray: bool) -> float:
+        return listing + RAY_START_SECONDS * ray + max(work / min(cpus, tasks), gets * reading / S3_REQUESTS_PER_SECOND)
+
+    here, cluster, prices = usable_cpus() if on_ray else threads, wall(job.cpus, True), job.prices
+    machines = min(job.cpus, tasks) * (cluster - listing) / 3600 * prices.cpu_hour
+    requests = (gets * reading * prices.thousand_gets + puts * writing * prices.thousand_puts) / 1000
+    s3 = f"{gets * reading:,} GETs and {puts * writing:,} PUTs" if reading or writing else "none"
+    if not reading:
+        s3 += f" (from S3, it would take {gets:,} GETs: ${gets * prices.thousand_gets / 1000:.2f})"
+    return "\n".join(
+        [
+            f"CPU time   {time_in_words(starting_cpu + work + _RAY_START_CPU_SECONDS * on_ray)}",
+            f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; {time_in_words(cluster)} on {job.cpus} CPUs",
+            f"S3         {s3}",
+            f"cost       ${machines + requests:.2f}: ${machines:.2f} for CPUs and ${requests:.2f} for requests; "
+            f"then ${stored / 1e9 * prices.gb_month:.2f} a month to store on S3",
+            f"prices     ${prices.cpu_hour:g} a CPU hour, ${prices.thousand_gets:g} for 1,000 GETs, "
+            f"${prices.thousand_puts:g} for 1,000 PUTs, ${prices.gb_month:g} a GB month (see --prices.* in --help)",
+        ]
+    )

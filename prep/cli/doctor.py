@@ -1,0 +1,93 @@
+"""`prep doctor`."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from prep.errors import PrepError
+from prep.format.summary import size_in_words, time_in_words
+from prep.machine import usable_cpus, usable_memory
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.train.cache import Cache
+from prep.train.stages import measure_stages
+from prep.train.stored import Stored
+
+Check = tuple[str, bool, str]
+"""What was checked, whether it is well, and the finding."""
+
+_STAGES = {"read": "reading", "decode": "decoding", "copy": "copying"}
+
+
+def doctor(output: str | None = None, /) -> None:
+    """Check this machine for training, and how fast it can feed a data set. To try your own step, see prep.doctor.
+
+    Args:
+        output: A data set, local or s3://.
+    """
+    gpu = _gpu()
+    for name, well, finding in (gpu, *_machine(), *_buckets(output)):
+        print(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}")
+    if output:
+        _feeding(Stored(output, None, None), gpu[1])
+
+
+def _gpu() -> Check:
+    if not find_spec("torch"):
+        return "GPU", False, "torch is not installed. Install a CUDA build: see pytorch.org/get-started."
+    from prep.train.device import gpu_names, why_no_cuda
+
+    cause = why_no_cuda()
+    return "GPU", not cause, f"torch can't use one, because {cause}." if cause else ", ".join(gpu_names())
+
+
+def _machine() -> Iterator[Check]:
+    cpus, memory = usable_cpus(), usable_memory()
+    yield "cores", cpus > 1, f"{cpus}" + ". Decoding and the training loop will take turns." * (cpus == 1)
+    yield "memory", memory > 2e9, f"{size_in_words(memory)} free. A loader takes up to 1 GB for each rank."
+    if os.path.isdir("/dev/shm"):
+        room = shutil.disk_usage("/dev/shm").free
+        remedy = ". prep.Loader does without, but Ray, NCCL and torch's DataLoader need more: docker run --shm-size 8g."
+        yield "/dev/shm", room > 1e9, f"{size_in_words(room)} free" + remedy * (room <= 1e9)
+    try:
+        cache = Cache.open()
+        remedy = ". Read-ahead needs 1 GB: set PREP_CACHE_DIR or PREP_CACHE_GB." * (cache.limit < 1e9)
+        yield "cache", not remedy, f"up to {size_in_words(cache.limit)} in {cache.folder}{remedy}"
+    except PrepError as error:
+        yield "cache", False, str(error)
+
+
+def _buckets(output: str | None) -> Iterator[Check]:
+    places = (output, os.environ.get("PREP_INPUT"), os.environ.get("PREP_OUTPUT"))
+    folders = [
+        open_folder(uri, FIRST_CONTACT) for uri in dict.fromkeys(places) if uri and uri.lower().startswith("s3://")
+    ]
+    if not folders:
+        yield "S3", True, "not tried: neither the data set, $PREP_INPUT nor $PREP_OUTPUT is on S3"
+    for folder in folders:
+        try:
+            yield "S3", True, f"can list {folder.uri}" + ", which is empty" * (not folder.peek())
+        except PrepError as error:
+            yield "S3", False, str(error)
+
+
+def _feeding(stored: Stored, gpu: bool) -> None:
+    stages = measure_stages(stored)
+    rates = dict(stages.rates)
+    if gpu:
+        from prep.train.device import copy_bytes_per_second
+
+        rates["copy"] = copy_bytes_per_second() / stages.decoded_row_bytes
+    notes = {
+        "read": f"{size_in_words(stages.read_bytes_per_second)}/s",
+        "copy": "to the GPU" if gpu else "within memory",
+    }
+    print(f"\n{stored.folder.uri}")
+    for stage in _STAGES:
+        print(
+            f"  {stage:<7}"
+            + (f"{rates[stage]:>12,.0f} rows/s  {notes.get(stage, '')}" if stage in rates else "  nothing to decode")
+        )
+    slowest = min(rates, key=rates.__getitem__)
+    epoch = time_in_words(stored.manifest.rows / rates[slowest])
+    print(f"The slowest stage is {_STAGES[slowest]}: at most {rates[slowest]:,.0f} rows a second, or {epoch} an epoch.")

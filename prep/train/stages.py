@@ -1,0 +1,62 @@
+"""How fast this machine can read, decode and copy a data set's rows, each stage by itself."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from prep import seeded
+from prep.train.feed import default_workers, fetchers
+from prep.train.stored import Block, Stored
+
+
+@dataclass(frozen=True)
+class Stages:
+    rates: dict[str, float]
+    """Rows a second, for "read", "decode" and "copy"."""
+    read_bytes_per_second: float
+    decoded_row_bytes: float
+
+    @property
+    def slowest(self) -> str:
+        return min(self.rates, key=self.rates.__getitem__)
+
+
+def measure_stages(stored: Stored, seconds: float = 2.0) -> Stages:
+    """Reads random row groups as a loader would, so what is cached counts as cached. "copy" is within memory."""
+    kept: list[Block] = []
+
+    def read(group: int) -> int:
+        if time.monotonic() > deadline:
+            return 0
+        block = stored.block(group)
+        kept[:] = [block]
+        return len(block.content)
+
+    first = stored.block(0)  # Connecting and importing are not reading.
+    groups = seeded.permutation(len(stored.groups), time.time_ns()).tolist()
+    groups = [group for group in groups if group][:4096] or [0]
+    start = time.monotonic()
+    deadline = start + seconds
+    with ThreadPoolExecutor(fetchers(stored)) as pool:
+        bytes_per_second = sum(pool.map(read, groups)) / (time.monotonic() - start)
+    block, manifest = (kept or [first])[0], stored.manifest
+    columns = [(i, column) for i, column in enumerate(manifest.columns) if column.shape]
+    coded = any(column.encoding.startswith("jpeg") for _, column in columns)
+    times, size, deadline = [], 0, time.monotonic() + seconds / 2
+    for entry in block.index[:2000].tolist():
+        start = time.perf_counter()
+        size += sum(c.decode(block.content.data[entry[2 * i] :][: entry[2 * i + 1]]).nbytes for i, c in columns)
+        times.append(time.perf_counter() - start)
+        if time.monotonic() > deadline:
+            break
+    row_bytes = max(1, size / len(times))
+    source, target = np.ones((2, 32 << 20), np.uint8)
+    start = time.perf_counter()
+    target[:] = source
+    copying = len(source) / (time.perf_counter() - start)
+    rates = {"read": bytes_per_second * manifest.rows / manifest.bytes, "copy": copying / row_bytes}
+    if coded:
+        rates["decode"] = default_workers() / float(np.median(times))
+    return Stages(rates, bytes_per_second, row_bytes)
