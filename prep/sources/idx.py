@@ -15,7 +15,7 @@ from prep.sources.input import Input, named
 from prep.sources.ranges import MAX_SAMPLE_BYTES, packed_samples
 from prep.sources.source import CARRIED, Found, Sample, Source
 from prep.sources.splits import each_split
-from prep.sources.streams import read_packed, scan_each, unpacked
+from prep.sources.streams import compression, read_packed, scan_each, unpacked
 from prep.storage.folder import Folder
 
 _IMAGES = r"(?i)(images)?[-._]?idx[34][-._]ubyte(\.gz)?$"
@@ -64,7 +64,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
             start, size = 8 + 4 * len(shape), math.prod(shape)
             if dtype != "u1" or len(shape) < 2 or shape[2:] not in ([], [1], [3]) or not size:
                 raise PrepError(f"{place} holds {np.dtype(dtype).name} arrays of shape {tuple(shape)}, not images.")
-            if start + count * size > 1100 * file["size"]:  # More than gzip could pack into it.
+            if start + count * size > file["size"] * (1100 if compression(input.folder, file["file"]) else 1):
                 raise EOFError
         if (row := label_rows.get(next(iter(_by_set(pa.table({"file": [file["file"]]}), _IMAGES))))) is None:
             columns = {}
@@ -81,8 +81,6 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
         samples = scan_each(input.folder, own, images)
         if 0 < len(used) < len(own):
             raise PrepError(f"Only some of the image files in {input.uri} have a labels file beside them.")
-        if "block" not in samples.column_names and samples["size"].to_numpy().sum() > own["size"].to_numpy().sum():
-            raise PrepError(f"{input.folder.uri}/{own['file'][0]} is cut off. Copy it again.")
         inputs = pa.concat_tables([own, labels.take(pa.array(sorted(used), pa.int64()))])
         return Found(samples, inputs, (LABEL,) if used else (), ordered=True)
 

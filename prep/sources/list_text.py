@@ -134,7 +134,7 @@ def _rows(lines: Iterator[Line], separator: str, place: str) -> Iterator[tuple[i
 
 def _is_header(cells: list[str], rows: list[tuple[int, list[str]]], path: int, separator: str) -> bool:
     """As against a title, or a count of the rows."""
-    usual = sorted(len(row) for _, row in rows)[len(rows) // 2]
+    usual = sorted(len(row) for _, row in rows)[(len(rows) - 1) // 2]
     if separator == " ":
         return len(cells) == usual and bool(re.search(r"(?i)path|file|im(g|age)|name", cells[0]))
     return len(cells) >= max(usual, path + 1) and bool(cells[path])

@@ -70,7 +70,9 @@ def _connect(bucket: str, *_cache_key: object) -> S3Store:
     except (BotoCoreError, ClientError, ValueError) as error:
         raise PrepError(f"Can't reach s3://{bucket}, because the AWS settings are wrong: {error}.") from None
     if _forked:
-        reader = client if credentials else session.client("s3", config=config.merge(Config(signature_version=UNSIGNED)))
+        reader = (
+            client if credentials else session.client("s3", config=config.merge(Config(signature_version=UNSIGNED)))
+        )
         return cast(S3Store, ForkedStore(reader, bucket))
     endpoint, region = client.meta.endpoint_url, client.meta.region_name
     where: dict[str, Any] = {"endpoint": endpoint, "region": "us-east-1" if region == "aws-global" else region}

@@ -1,0 +1,65 @@
+"""Every command and snippet in the manual runs, page by page, unless a comment above it says why it can't."""
+
+import io
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io.wavfile
+import torch
+from support import ROOT, build, python, write
+from test_episodes import play
+from test_points import sphere, text
+
+import prep
+
+BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("inputs", "running", "training", "format"))]
+READERS = ("docs/training.md", "docs/format.md")
+
+
+def wav(samples):
+    buffer = io.BytesIO()
+    scipy.io.wavfile.write(buffer, 8000, (9000 * np.sin(np.arange(samples))).astype(np.int16))
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_page_runs(page, faces, images, tmp_path):
+    data, out = tmp_path / "data", tmp_path / "out"
+    shutil.copytree(faces, data / "faces")
+    shutil.copytree(faces / "id_0", data / "photos")
+    play(data / "play")
+    write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
+    write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9)})
+    if page in READERS:
+        build(faces, out / "faces", width=96, height=112)
+        build(faces, out / "small", encoding="jpeg")
+        build(data / "play", out / "play", prep.Episodes())
+        build(data / "shapes", out / "shapes", prep.Points())
+        sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
+        build(sides, out / "horses", width=286, height=286)
+    blocks = [(kind, code) for skipped, kind, code in BLOCK.findall((ROOT / page).read_text()) if not skipped]
+    script = "import subprocess\nsteps = []\ndef step(*tensors): steps.append(sum(t.float().sum() for t in tensors))\n"
+    script += "\n".join(
+        code if kind == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)" for kind, code in blocks
+    )
+    script = script if torch.cuda.is_available() else script.replace('"cuda"', '"cpu"')
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    said = python(
+        write(tmp_path, {"page.py": script + "\nprint('steps', len(steps))"}) / "page.py", cwd=tmp_path, env=path
+    )
+    assert blocks and ("steps 0" in said) != any("step(" in code for _, code in blocks)
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -1,0 +1,132 @@
+"""The scripts in jobs/, run as users run them."""
+
+import gzip
+import os
+import pickle
+import re
+import signal
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from support import ROOT, SMALL, build, encoded, finish, python, start, write
+from test_containers import idx
+
+import prep
+
+JOBS = ROOT / "jobs"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+@pytest.fixture(scope="module")
+def data(faces, tmp_path_factory):
+    return build(faces, tmp_path_factory.mktemp("faces"), encoding="jpeg", mean=0.5, std=0.5, **SMALL)
+
+
+def losses(said):
+    return [float(loss) for loss in re.findall(r"steps, loss ([\d.]+)", said)]
+
+
+def interrupted(*command, after):
+    """What it says when it gets Ctrl+C, as from a terminal, once it has said `after`."""
+    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    process = start(*command, env=ONE_THREAD, start_new_session=True, preexec_fn=restore)
+    said = ""
+    while after not in said:
+        said += (line := process.stdout.readline())
+        assert line, said
+    os.killpg(process.pid, signal.SIGINT)
+    with process:
+        return said + process.stdout.read()
+
+
+def test_the_face_model_learns_under_torchrun_resumes_alone_and_is_scored(data, images, tmp_path):
+    flags = ["--data", data, "--device", "cpu", "--small", "--checkpoint", tmp_path / "face.pt"]
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    before = interrupted(*torchrun, JOBS / "train_face.py", *flags, "--batch-size", 4, "--epochs", 99, after="epoch 1:")
+    state = torch.load(tmp_path / "face.pt")["loader"]
+    taken = sum(stage["steps"] for stage in state["stages"])
+    assert "The same command resumes" in before and all(stage["world_size"] == 2 for stage in state["stages"])
+    after = python(JOBS / "train_face.py", *flags, "--batch-size", 8, "--epochs", state["epoch"] + 3, env=ONE_THREAD)
+    assert f"epoch {state['epoch']}: {30 - taken} steps" in after and losses(after)[-1] < 0.7 * losses(before)[0]
+
+    pairs = [(images[i][1], images[i + (1 if i % 2 == 0 else 20)][1]) for i in range(0, 200, 5)]
+    write(
+        tmp_path,
+        {"lfw.bin": pickle.dumps(([image for pair in pairs for image in pair], [i % 2 == 0 for i in range(40)]))},
+    )
+    python(
+        JOBS / "preprocess_lfw.py",
+        "--input",
+        tmp_path / "lfw.bin",
+        "--output",
+        tmp_path / "lfw",
+        "--width",
+        24,
+        "--height",
+        32,
+    )
+    said = python(JOBS / "evaluate_faces.py", *flags[2:], "--data", tmp_path / "lfw")
+    assert "over 10 folds of 40 pairs" in said and float(re.search(r"accuracy ([\d.]+)", said)[1]) > 70
+
+
+def test_the_face_model_learns_under_ray_train_and_resumes_at_the_epoch(data, tmp_path):
+    command = [
+        JOBS / "train_ray.py",
+        "--data",
+        data,
+        "--workers",
+        2,
+        "--small",
+        "--batch-size",
+        8,
+        "--checkpoints",
+        tmp_path,
+    ]
+    before = interrupted(*command, "--epochs", 99, after="epoch 2:")
+    last = int(re.findall(r"epoch (\d+):", before)[-1])
+    after = python(*command, "--epochs", last + 4, env=ONE_THREAD)
+    assert "epoch 0:" not in after and ": 15 steps" in after and losses(after)[-1] < losses(before)[0]
+
+
+def test_mnist(tmp_path, out):
+    digits = []
+    for i in range(600):
+        image = Image.new("L", (28, 28))
+        ImageDraw.Draw(image).text((8 + i % 3, 4 + i % 4), str(i % 10), 255, font_size=16)
+        digits.append(np.asarray(image))
+    arrays = {"images-idx3": np.array(digits), "labels-idx1": (np.arange(600) % 10).astype(np.uint8)}
+    files = {
+        f"{split}-{kind}-ubyte.gz": gzip.compress(idx(a)) for split in ("train", "t10k") for kind, a in arrays.items()
+    }
+    python(JOBS / "preprocess_mnist.py", "--input", write(tmp_path / "in", files), "--output", out)
+    assert np.array_equal(prep.Dataset(out / "train")[7]["image"], digits[7][None].astype(np.float32) / 255)
+    said = python(JOBS / "train_mnist.py", "--data", out / "train", "--test", out / "test", "--epochs", 10)
+    assert losses(said)[-1] < losses(said)[0] / 2 and float(re.search(r"accuracy ([\d.]+)", said)[1]) > 90
+
+
+def test_cyclegan(images, tmp_path, out):
+    counts = {"trainA": 3, "trainB": 7, "testA": 1, "testB": 2}
+    files = {
+        f"{split}/{i}.jpg": images[20 * i + n][1]
+        for n, (split, count) in enumerate(counts.items())
+        for i in range(count)
+    }
+    source = write(tmp_path / "in", files | {"trainA/grey.png": encoded(Image.new("L", (9, 9), 255))})
+    for _ in range(2):
+        said = python(JOBS / "preprocess_cyclegan.py", "--input", source, "--output", out)
+    assert said.count("nothing to do") == 2
+    assert [prep.Dataset(out / split).image_size[0] for split in counts] == [286, 286, 256, 256]
+    expected = Image.open(source / "trainB/0.jpg").resize((286, 286), Image.Resampling.BILINEAR)
+    assert np.array_equal(prep.Dataset(out / "trainB")["trainB/0.jpg"]["image"], expected)
+    (batch,) = prep.Loader(out / "trainA", 4)
+    assert batch["image"].max() == 1 and -1 <= batch["image"].min() < 0
+
+    command = [JOBS / "train_cyclegan.py", "--data", out, "--device", "cpu", "--width", 4, "--checkpoint"]
+    before = interrupted(*command, tmp_path / "a.pt", "--epochs", 99, after="epoch 0:")
+    epochs = torch.load(tmp_path / "a.pt")["loader"]["A"]["epoch"] + 3
+    jobs = [start(*command, tmp_path / name, "--epochs", epochs, env=ONE_THREAD) for name in ("a.pt", "b.pt")]
+    assert losses(finish(jobs[0]))[-1] < losses(before)[0] and finish(jobs[1])
+    resumed, unbroken = (torch.load(tmp_path / name)["into"] for name in ("a.pt", "b.pt"))
+    assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)

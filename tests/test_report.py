@@ -1,0 +1,111 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import SMALL, build, encoded, noise, swatch, write
+from test_cli import fails, inspected
+from test_dry_run import KINDS
+
+import prep
+from prep.cli.main import main
+
+TRAP = "<img src=x onerror=document.title='ran'>&amp;"
+
+
+def report(output, to):
+    main(["report", str(output), "--to", str(to)])
+    return to.read_text()
+
+
+@pytest.fixture(scope="module")
+def messy(tmp_path_factory):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    files = {
+        f"train/{TRAP}/{TRAP}.png": swatch(10), "train/cat/same.png": swatch(10), "train/cat/leaked.png": swatch(20),
+        "train/cat/turned.jpg": encoded(Image.new("RGB", (8, 300), (90, 90, 90)), "JPEG", exif=exif),
+        "train/cat/grey.png": encoded(Image.new("L", (8, 8), 30)), f"train/cat/{TRAP}.jpg": b"<script>",
+        "test/cat/leaked too.bmp": swatch(20), "test/dog/own.png": swatch(40),
+    }  # fmt: skip
+    folder = tmp_path_factory.mktemp("messy")
+    return build(write(folder / "in", files), folder / "out", width=8, height=8)
+
+
+def test_inspect_gives_all_the_figures(messy, capsys):
+    facts = inspected(messy, capsys)
+    train = facts["splits"]["train"]
+    assert train["rows_by_class"] == {TRAP: 1, "cat": 4, "dog": 0}
+    assert [reject["key"] for reject in train["rejects"]] == [f"train/cat/{TRAP}.jpg"]
+    images, levels = train["images"], np.array([10, 10, 20, 90, 30]) / 255
+    assert (images["formats"], images["rotated"], images["converted"]) == (
+        {"PNG RGB": 3, "JPEG RGB": 1, "PNG L": 1},
+        1,
+        1,
+    )
+    assert images["longer_sides"] == {"8 to 15": 4, "256 to 511": 1}
+    assert np.allclose([images["mean"], images["std"]], [[levels.mean()] * 3, [levels.std()] * 3], atol=1e-3)
+    (copies,) = train["duplicate_sets"]
+    assert copies["labels_differ"] and {row["class"] for row in copies["rows"]} == {TRAP, "cat"}
+    ((leak,),) = [leak["examples"] for leak in facts["leaks"]]
+    assert [row["key"] for row in leak] == ["test/cat/leaked too.bmp", "train/cat/leaked.png"]
+    main(["inspect", str(messy)])
+    assert "Leak: 1 of the samples in test can be found in train" in capsys.readouterr().out
+
+
+def test_in_a_browser_names_stay_text_and_every_picture_loads(messy, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    page = report(messy, tmp_path / "report.html")
+    probe = """<script>onload = () => document.body.textContent = JSON.stringify({title: document.title,
+        text: document.body.innerText, widths: [...document.images].map(i => i.naturalWidth),
+        spills: document.documentElement.scrollWidth > innerWidth}).replace(/[<>&]/g, c => "\\\\u00" + c.charCodeAt().toString(16))</script>"""
+    # Without its content policy, so that it is the escaping that is tested.
+    write(tmp_path, {"probed.html": re.sub("<meta http-equiv[^>]*>", "", page) + probe})
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/probed.html"]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    seen = json.loads(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1])
+    assert seen["title"] == str(messy) and not seen["spills"] and len(seen["widths"]) == 7 * 3 and all(seen["widths"])
+    for words in (
+        f"train/cat/{TRAP}.jpg",
+        "Leak: 1 in both test and train",
+        "labels differ",
+        "1 were rotated",
+        "prep.Loader(",
+    ):
+        assert words in seen["text"]
+    assert not re.search(r'(src|href)="(?!data:)', page)
+
+
+@pytest.mark.parametrize("kind", ["stream", "episodes", "points", "custom"])
+def test_every_kind_has_pictures(images, tmp_path, out, kind):
+    make, kernel = KINDS[kind]
+    assert report(build(make(tmp_path / "in", images), out, kernel), tmp_path / "r.html").count("data:image/") >= 6
+
+
+def test_it_reads_a_few_rows_and_does_without_the_sources(faces, tmp_path, out, s3, proxy):
+    source = shutil.copytree(faces, tmp_path / "in")
+    uri = s3.upload(build(source, out, dtype="float16", **SMALL), "d")
+    shutil.rmtree(source)
+    assert "The sources are no longer at" in report(uri, tmp_path / "r.html")
+    assert proxy.fetched() < prep.Dataset(out).manifest.bytes / 4
+
+
+def test_the_page_stays_small_with_many_classes(tmp_path, out):
+    lines = "".join(f"{i % 9}.png c{i % 6000}\n" for i in range(9000))
+    source = write(tmp_path / "in", {f"{i}.png": encoded(noise(2, 2, 3, seed=i)) for i in range(9)} | {"l.txt": lines})
+    page = report(build(source, out), tmp_path / "r.html")
+    assert len(page) < 200_000 and "Classes by their number of rows" in page
+
+
+def test_it_overwrites_only_its_own_page(messy, tmp_path):
+    assert report(messy, tmp_path / "r.html") == report(messy, tmp_path / "r.html")
+    assert "not a report of prep's" in fails(
+        "report", messy, "--to", write(tmp_path, {"mine.html": "mine"}) / "mine.html"
+    )
