@@ -22,9 +22,8 @@ def main(data: str, device: str = "cuda", small: bool = False, checkpoint: Path 
     similarity, same, folds = (faces[0::2] * faces[1::2]).sum(1), same[::2].bool(), folds[::2]
     right = ((similarity > torch.linspace(-1, 1, 401)[:, None]) == same).float()
     scores = torch.stack([right[right[:, folds != f].sum(1).argmax(), folds == f].mean() for f in folds.unique()])
-    print(
-        f"accuracy {scores.mean():.2%} (std {scores.std(correction=0):.2%}) over {len(scores)} folds of {len(same):,} pairs"
-    )
+    mean, std = scores.mean(), scores.std(correction=0)
+    print(f"accuracy {mean:.2%} (std {std:.2%}) over {len(scores)} folds of {len(same):,} pairs")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def _data_set(uri: str, scanned: Scan, one: Estimate) -> str:
         f"  layout   {scanned.source.description}, with {scanned.passed_over:,} other files passed over",
         f"  samples  {one.samples:,} in {one.shards:,} shard{'s' * (one.shards != 1)}; {classes}",
         f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
-        f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} ({one.bytes / one.input_bytes:.2f}x)",
+        f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} "
+        f"({one.bytes / one.input_bytes:.2f}x)",
     ]
     if one.encodings:
         lines.append(f"\n  {'encoding':<10}{'size':>10}{'of source':>11}{'PSNR':>9}{'to decode':>12}")
@@ -90,7 +91,8 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
     return "\n".join(
         [
             f"CPU time   {time_in_words(starting_cpu + work + _RAY_START_CPU_SECONDS * on_ray)}",
-            f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; {time_in_words(cluster)} on {job.cpus} CPUs",
+            f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; "
+            f"{time_in_words(cluster)} on {job.cpus} CPUs",
             f"S3         {s3}",
             f"cost       ${machines + requests:.2f}: ${machines:.2f} for CPUs and ${requests:.2f} for requests; "
             f"then ${stored / 1e9 * prices.gb_month:.2f} a month to store on S3",

@@ -63,7 +63,8 @@ def estimate(context: Context, found: Found, recipe: dict[str, Any], seconds: fl
         blocks = [block for _, _, block in deal(found, shard_rows, None)]
         shards, tasks = len(blocks), blocks.count("") + len(set(blocks) - {""})
     rejects: Counter[str] = Counter()
-    measured, kept = [], []
+    measured = []
+    kept: list[tuple[float, Sample]] = []
     shared = 0.0
     _try(context, found.samples.slice(0, 1))  # Imports and compiling are not part of a sample's cost.
     start = time.monotonic()
@@ -117,7 +118,7 @@ def _rounds(found: Found) -> Iterator[NDArray[np.int64]]:
 
 
 def _try(context: Context, samples: pa.Table) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
-    """The samples with their sizes; for each, its size, its row's size and its CPU time; rejects; a shard's own cost."""
+    """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
     sizes = samples["size"].to_pylist()
     rows, tried, each = Rows(context, samples.append_column("position", pa.array(range(len(samples))))), [], []
     for sample in source_named(context.kernel.kind, context.layout).read(context.input, samples):

@@ -182,4 +182,4 @@ def _tell_leaks(manifests: dict[str, Manifest]) -> None:
         uri.rpartition("/")[2]: read_census(open_folder(uri), m.shards, len(m.columns)) for uri, m in manifests.items()
     }
     for pair, (rows, _) in find_leaks(splits).items():
-        print(leak_in_words(*pair, len(rows)))
+        print(leak_in_words(pair, len(rows)))

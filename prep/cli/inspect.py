@@ -49,7 +49,7 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
                 split: (data := findings.opened(f"{folder.uri}/{split}"), findings.census_of(data)) for split in splits
             }
             whole["leaks"] = findings.leaks(sets, _EXAMPLES * in_full)
-            text += "".join(f"\n{leak_in_words(*leak['splits'], leak['samples'])}" for leak in whole["leaks"])
+            text += "".join(f"\n{leak_in_words(leak['splits'], leak['samples'])}" for leak in whole["leaks"])
         return whole, text
     if folder.stat(names.INCOMPLETE):
         return _unfinished(folder)

@@ -59,8 +59,8 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
     try:
         data = folder.read(name)
         if checksum(data) != shard.checksum:
-            size = f"has {len(data):,} bytes, not {shard.size:,}"
-            return f"{name} is damaged: it {size if len(data) != shard.size else 'fails its checksum'}"
+            cut = f"has {len(data):,} bytes, not {shard.size:,}"
+            return f"{name} is damaged: it {cut if len(data) != shard.size else 'fails its checksum'}"
         name = names.index(shard.name)
         index = memoryview(folder.read(name))
     except Missing:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 from prep.format import names
 from prep.format.columns import Column
@@ -61,7 +62,8 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def leak_in_words(one: str, other: str, samples: int) -> str:
+def leak_in_words(splits: Sequence[str], samples: int) -> str:
+    one, other = splits
     return f"Leak: {samples:,} of the samples in {one} can be found in {other} too. `prep report` names them."
 
 

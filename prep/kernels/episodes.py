@@ -106,7 +106,7 @@ class Episodes:
         sizes = [sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in e.values()) for e in episodes]
         steps = sum(len(next(iter(result.values()))) for result in results) / len(results)
         step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
-        return _Settled(self, fields, tuple(columns), limits, kernels, steps * step / max(1, np.mean(sizes)))
+        return _Settled(self, fields, tuple(columns), limits, kernels, steps * step / max(1, sum(sizes) / len(sizes)))
 
     def _limits(self, columns: list[Column], cameras: list[str]) -> dict[str, Any]:
         """The bounds that apply, once the columns are known to be sound."""
@@ -189,7 +189,7 @@ class _Settled:
             for name, kernel in self.cameras.items():
                 if steps * kernel.row_bytes(0) > _MOST_ROW_BYTES:
                     raise Unusable(f"its {steps:,} frames would take over 1 GB. Store them smaller, or as jpeg.")
-                frames = []
+                frames: list[Any] = []
                 for step, frame in enumerate(episode[name]):
                     try:
                         frames += converters[name](frame, step % 256 == 0)

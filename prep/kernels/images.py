@@ -91,7 +91,7 @@ class Images:
         color = self.color or ("grey" if channels == 1 else "rgb")
         if self.width:
             return replace(self, color=color)
-        return _KeptSize(**asdict(self) | {"width": width, "height": height, "color": color})
+        return _KeptSize(**asdict(replace(self, width=width, height=height, color=color)))
 
     @property
     def shape(self) -> tuple[int, int, int]:

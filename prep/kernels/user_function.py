@@ -76,7 +76,7 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
         yield value.__name__
     elif isinstance(value, types.CodeType):
         yield from each(value.co_code, value.co_consts, value.co_names)
-    elif inspect.isroutine(value) or isinstance(value, type) or isinstance(value, np.ufunc):
+    elif inspect.isroutine(value) or isinstance(value, type | np.ufunc):
         yield from _of_definition(value, each)
     elif isinstance(value, list | tuple):
         yield from each(len(value), *value)

@@ -69,7 +69,7 @@ def _best_rule(probes: list[str], files: Any, beside: str, place: str) -> tuple[
     for path in folded.to_pylist():
         parts = path.split("/")
         for spelt, own, suffix in by_name.get(parts[-1], ()):
-            for kept in range(1, len(posixpath.commonprefix([parts[::-1], own[::-1]])) + 1):  # type: ignore[list-item]
+            for kept in range(1, len(posixpath.commonprefix([parts[::-1], own[::-1]])) + 1):
                 votes[len(parts) - kept, "".join(f"{part}/" for part in spelt[:-kept]), suffix] += 1
     if not votes:
         raise PrepError(f"None of the files that {place} names, such as {probes[0]}, is in or below its folder.")

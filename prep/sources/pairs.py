@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ _PAIR = re.compile(r"(\S+?) (\d+) (?:(\S+?) )?(\d+)")
 def as_pairs(samples: pa.Table, inputs: pa.Table, same: Sequence[bool], folds: int = FOLDS) -> Found:
     """Samples two by two. Folds are consecutive and as equal as can be, as in scikit-learn's `KFold`."""
     sizes = len(same) // folds + (np.arange(folds) < len(same) % folds)
-    values = {"pair": np.arange(len(same)), "same": same, "fold": np.repeat(np.arange(folds), sizes)}
+    values: dict[str, Any] = {"pair": np.arange(len(same)), "same": same, "fold": np.repeat(np.arange(folds), sizes)}
     for name, each in values.items():
         samples = samples.append_column(CARRIED + name, pa.array(np.repeat(each, 2).astype(np.int64)))
     return Found(samples, inputs, tuple(Column(name, "number", "int64") for name in values), paired=True)

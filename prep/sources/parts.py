@@ -39,14 +39,14 @@ def samples_of_parts(samples: Iterable[tuple[str, list[Part], str | None]]) -> p
     ]
     text = pa.large_string()
     schema = pa.schema({"file": text, "size": pa.int64(), "parts": text, "version": text, "problem": text})
-    return pa.table(list(zip(*rows, strict=True)) or [[]] * 5, schema=schema)
+    return pa.table(list(zip(*rows, strict=True)) or [()] * 5, schema=schema)
 
 
 def read_parts(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, str, list[tuple[Any, Bytes]] | Reject]]:
     """Each sample's row, key, and the role and bytes of each of its parts, in their order."""
     keys = samples["file"].to_pylist()
     listed = [
-        [Part(*part, version) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
+        [Part._make([*part, version]) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
         for parts, versions in zip(samples["parts"].to_pylist(), samples["version"].to_pylist(), strict=True)
     ]
     wanted = [(row, i, part) for row, parts in enumerate(listed) for i, part in enumerate(parts)]

@@ -127,7 +127,8 @@ def _content(record: Bytes) -> Bytes | None:
 
     The writer cuts a record wherever its content has the magic number, and leaves that out.
     """
-    parts, at = [], 0
+    parts: list[Bytes] = []
+    at = 0
     while at + _FRAME.size <= len(record):
         magic, word = _FRAME.unpack_from(record, at)
         part, start = word >> 29, at + _FRAME.size

@@ -28,7 +28,7 @@ class Found:
     inputs: pa.Table
     """A listing of every file on which the samples depend."""
     columns: tuple[Column, ...] = ()
-    """What each sample carries into its row. Those that `samples` does not carry come from `Sample.fields`, in order."""
+    """The source's own columns. Those that `samples` does not carry come from `Sample.fields`, in order."""
     classes: list[str] | None = None
     """The names that the carried label indexes, if the source has names."""
     fixed_classes: bool = False

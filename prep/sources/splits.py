@@ -52,5 +52,5 @@ def _split_of(path: str, asked: tuple[str, ...] | None) -> str:
         if name in folders or re.search(rf"(?<![A-Za-z]){re.escape(name)}(?![A-Za-z])", file):
             return name
     found = [folder for folder in folders if _PLAIN.fullmatch(folder)] or _IN_FILE.findall(file)
-    name: str = found[0] if found else ""
+    name = found[0] if found else ""
     return "test" if name.lower() == "t10k" else name

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,7 @@ def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
             if suffix:
                 from smart_open.compression import compression_wrapper
 
-                yield compression_wrapper(file, "rb", suffix)
+                yield cast(BinaryIO, compression_wrapper(file, "rb", suffix))
             else:
                 yield file
         except EOFError:

@@ -68,7 +68,8 @@ def _plain(feature: Feature) -> Any:
 
 def _examples(input: Input, file: dict[str, Any]) -> pa.Table:
     place, image = f"{input.folder.uri}/{file['file']}", ""
-    offsets, sizes, rows = [], [], []
+    offsets, sizes = [], []
+    rows: list[dict[str, Any] | None] = []
     for offset, record in tf_example.records(input.folder, file["file"]):
         offsets.append(offset)
         sizes.append(len(record))

@@ -55,7 +55,8 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     def scan(own: pa.Table) -> Found:
         records = scan_each(input.folder, own, partial(_steps, input.folder))
         episodes: dict[str, list[Part]] = defaultdict(list)
-        doubtful, last = set(), None
+        doubtful: set[str | None] = set()
+        last = None
         for episode, *part in zip(
             *(records[n].to_pylist() for n in ("episode", "step", *Part._fields[1:])), strict=True
         ):

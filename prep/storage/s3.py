@@ -53,7 +53,7 @@ class S3Folder:
         return None
 
     def peek(self) -> list[str]:
-        found: list[Any] = self._send("list", "", lambda store, key: next(store.list(key, chunk_size=1000), []))
+        found = self._send("list", "", lambda store, key: next(store.list(key, chunk_size=1000), None)) or ()
         return sorted({item["path"][len(self._key("")) :].split("/")[0] for item in found} - {""})
 
     def listing(self, under: str = "") -> pa.Table:

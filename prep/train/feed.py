@@ -146,7 +146,8 @@ class Feed:
                 yield result
                 del result
         finally:
-            for future in [*pending, *(block for window in windows for block in window.blocks)]:
+            unneeded: list[Future[Any]] = [*pending, *(block for window in windows for block in window.blocks)]
+            for future in unneeded:
                 future.cancel()
 
     def _cut(

@@ -87,7 +87,12 @@ class Patches:
         trees = np.stack([body("points"), body("tree_cuts"), body("tree_axes"), sizes, nodes], axis=1)
         draws = seeded.draws(picked.samples, *picked.seed, "thin")
         chosen, counts, points, scales = find_patches(trees, centres, radii, draws, self.k)
-        arrays = {"points": points, "count": counts, "shape": picked.rows, "scale": scales.astype(np.float32)}
+        arrays: dict[str, Any] = {
+            "points": points,
+            "count": counts,
+            "shape": picked.rows,
+            "scale": scales.astype(np.float32),
+        }
         for column in columns:
             if not column.shape:
                 arrays[column.name] = into.values(column, *picked.places[column.name])

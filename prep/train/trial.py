@@ -25,6 +25,8 @@ from prep.train.stages import measure_stages
 
 Step = Callable[[dict[str, Any]], object]
 
+_BATCH_SIZES = tuple(2**power for power in range(3, 15))
+
 _WAITING = 0.1
 """A loop that waits for more of its time than this is bound by data."""
 
@@ -59,7 +61,7 @@ def doctor(
     data: str | os.PathLike[str] | Dataset,
     *,
     device: str | torch.device | None = None,
-    batch_sizes: Sequence[int] = tuple(2**power for power in range(3, 15)),
+    batch_sizes: Sequence[int] = _BATCH_SIZES,
     seconds: float = 2.0,
     expect_gpu: bool = True,
     **options: Any,
@@ -122,7 +124,8 @@ def _judge(trials: list[Trial], slowest: str, places: Counter[str], expect_gpu: 
         return "not on the GPU at all", cause.replace(". ", "; ")
     fastest = max(trial.samples_per_second for trial in trials)
     best = next(trial for trial in trials if trial.samples_per_second >= 0.95 * fastest)
-    pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time, and an epoch takes {time_in_words(3600 * best.epoch_hours)}"
+    epoch = time_in_words(3600 * best.epoch_hours)
+    pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time, and an epoch takes {epoch}"
     if best.waiting_share > _WAITING:
         return "bound by data", f"{pace}; {_REMEDIES[slowest]}"
     return "bound by compute", f"{pace}, so only a faster step or device will help"

@@ -34,7 +34,10 @@ def contact_sheet(data: Dataset, share: int) -> list[Figure]:
     count = max(1, _MOST[kind] // max(1, share // 2))
     rows = np.unique((seeded.uniform(np.arange(4 * count), "report") * len(data)).astype(int))
     rows = np.arange(len(data)) if len(data) <= count else rows[seeded.permutation(len(rows), "report")[:count]]
-    return [Figure(_caption(data, row), row["key"], _pictures(data, row, kind)) for row in map(data.__getitem__, rows)]
+    return [
+        Figure(_caption(data, row), row["key"], _pictures(data, row, kind))
+        for row in map(data.__getitem__, rows.tolist())
+    ]
 
 
 def _caption(data: Dataset, row: dict[str, Any]) -> str:

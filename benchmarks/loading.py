@@ -1,0 +1,154 @@
+"""Feeding training with faces, shuffled, in batches of 256."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import prep
+from benchmarks.glint import identities_per_batch
+from benchmarks.harness import GLINT, PYTHON, Bench, Row, Unavailable, minio, peer, run, upload
+from benchmarks.inputs import face_folders, face_records, folder_bytes, prepared_faces
+from prep.format import names
+
+COUNT = 60_000
+
+
+def ours(*arguments: object, **options: Any) -> Any:
+    return run(PYTHON, "-m", "benchmarks.readers", *arguments, **options).said
+
+
+def ratio(rates: dict[str, float], measure: str, own: str, other: str, target: float | None) -> Row:
+    return Row(
+        measure, rates[own] / rates[other], "x", f"{rates[own]:,.0f} against {rates[other]:,.0f} images/s", target
+    )
+
+
+def from_disk(bench: Bench) -> Iterator[Row]:
+    count = bench.count(COUNT)
+    folders = face_folders(bench, count)
+    jpeg, raw = (prepared_faces(bench, count, encoding) for encoding in ("jpeg", "raw"))
+    beton = {
+        e: bench.made(f"ffcv-{e}-{count}", lambda folder, e=e: peer("ffcv_write.py", folders, folder / "f", e)) / "f"
+        for e in ("jpeg", "raw")
+    }
+    rates = bench.race(
+        {
+            "jpeg": lambda: ours("loader", jpeg),
+            "ffcv jpeg": lambda: peer("ffcv_read.py", beton["jpeg"]).said,
+            "raw": lambda: ours("loader", raw),
+            "ffcv raw": lambda: peer("ffcv_read.py", beton["raw"]).said,
+            "resident": lambda: ours("loader", jpeg, "resident"),
+            "on the fly": lambda: ours("on_the_fly", folders),
+        }
+    )
+    yield ratio(rates, "Local `jpeg`, uint8 out, against FFCV", "jpeg", "ffcv jpeg", 1)
+    yield ratio(rates, "The same, against resizing on the fly", "jpeg", "on the fly", 7)
+    yield ratio(rates, "Local `raw`, uint8 out, against FFCV raw", "raw", "ffcv raw", 1)
+    yield ratio(rates, "`resident=True`, against FFCV JPEG", "resident", "ffcv jpeg", 10)
+
+
+def from_minio(bench: Bench) -> Iterator[Row]:
+    count = bench.count(COUNT)
+    folders, jpeg = face_folders(bench, count), prepared_faces(bench, count, "jpeg")
+    lit = bench.made(f"litdata-{count}", lambda folder: peer("lit_data.py", "write", folders, folder))
+    with minio(bench.data / "minio") as client:
+        uri, theirs = upload(client, jpeg), upload(client, lit)
+        rates = bench.race(
+            {
+                "prep": lambda: ours("cold", uri, env={"PREP_CACHE_DIR": str(bench.fresh("cache"))}),
+                "litdata": lambda: peer("lit_data.py", "read", theirs, bench.fresh("cache")).said,
+                "ray": lambda: ours("ray_shuffled", uri),
+            }
+        )
+        fetched = []
+        for rank in range(2):
+            data = prep.Dataset(uri, cache_dir=bench.fresh("cache"))
+            list(data.batches(256, shuffle=True, rank=rank, world_size=2, columns=["label"]))
+            fetched.append(folder_bytes(bench.data / "cache") / (data.manifest.bytes / 2))
+    yield ratio(rates, "From MinIO with a cold cache, start-up included, against LitData", "prep", "litdata", 2)
+    yield ratio(rates, "The same, against Ray Data with a shuffle buffer", "prep", "ray", 2)
+    yield Row("Bytes fetched by each of two machines, against its share", max(fetched), "x", at_most=1.25)
+
+
+def through_ray(bench: Bench) -> Iterator[Row]:
+    rates = ours("ray_columns", prepared_faces(bench, bench.count(COUNT), "jpeg"), bench.fresh())
+    bench.fresh()
+    yield ratio(
+        rates, "`read_parquet` with `prep.decoder`, uint8, against Ray's own uint8 tensor column", "uint8", "own", 3
+    )
+    yield ratio(rates, "The same with normalised float32, the default", "float32", "own", 3)
+
+
+def beside_the_trainer(bench: Bench) -> Iterator[Row]:
+    slowed = ours("small_calls", prepared_faces(bench, max(30_000, bench.count(COUNT)), "jpeg"))
+    yield Row("A loop of small torch calls is slowed by", 100 * (slowed - 1), "%", "with one decode worker", at_most=5)
+
+
+def _spread(labels: np.ndarray) -> float:
+    """In how many tenths of the epoch an identity appears."""
+    return sum(len(np.unique(tenth)) for tenth in np.array_split(labels, 10)) / len(np.unique(labels))
+
+
+def mixing(bench: Bench) -> Iterator[Row]:
+    data = prepared_faces(bench, bench.count(150_000), "jpeg")
+    labels = np.concatenate([batch["label"] for batch in prep.Loader(data, 256, columns=["label"])])
+    uniform = np.random.default_rng(0).permutation(labels)
+    for measure, of, own, target in (
+        ("Identities in a batch, against a uniform shuffle", identities_per_batch, labels, 99),
+        ("Their spread over the epoch, likewise", _spread, labels, 95),
+        (
+            "Identities in a batch through `read_parquet`, likewise",
+            identities_per_batch,
+            np.array(ours("ray_labels", data)),
+            97,
+        ),
+    ):
+        yield Row(measure, 100 * of(own) / of(uniform), "%", f"{of(own):.1f} against {of(uniform):.1f}", target)
+
+
+def _one_shard_many_times(bench: Bench, folder: Path) -> None:
+    run(*GLINT, "--input", face_records(bench, 16_560), "--output", folder, "--shard-rows", 16_560, "--engine", "local")
+    manifest = json.loads((folder / names.MANIFEST).read_text())
+    (shard,) = manifest["shards"]
+    for number in range(1, 1032):
+        name = names.shard("00000000", number)
+        os.link(folder / shard["name"], folder / name)
+        os.link(folder / names.index(shard["name"]), folder / names.index(name))
+        manifest["shards"].append(shard | {"name": name})
+    (folder / names.MANIFEST).write_text(json.dumps(manifest | {"rows": 1032 * shard["rows"]}))
+
+
+def full_size(bench: Bench) -> Iterator[Row]:
+    steps = max(60, bench.count(1500))
+    said = ours("full_size", bench.made("full-size", lambda folder: _one_shard_many_times(bench, folder)), steps)
+    yield Row("First batch of 17 million rows", said["first"], " s", "one full shard, linked 1,032 times", at_most=3)
+    yield Row("Resuming them at nine tenths, on other ranks", said["resume"], " s", at_most=3)
+    detail = f"{said['early'] / 1e6:.0f} MB in the first {steps // 2} steps, {said['late'] / 1e6:.0f} MB in the next"
+    yield Row(
+        "Memory of a rank and its workers (PSS)", max(said["early"], said["late"]) / 1e9, " GB", detail, at_most=1
+    )
+
+
+def on_a_gpu(bench: Bench) -> Iterator[Row]:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise Unavailable("there is no GPU")
+    rates = ours("gpu_waiting", face_folders(bench, COUNT), prepared_faces(bench, COUNT, "jpeg"))
+    alone = rates.pop("no data")
+    for name, rate in rates.items():
+        detail = f"{rate:,.0f} images/s, against {alone:,.0f} with no loading"
+        yield Row(
+            f"MobileFaceNet waits for data, {name}",
+            100 * (1 - rate / alone),
+            "%",
+            detail,
+            at_most=2 if name == "Loader" else None,
+        )
+
+
+MEASUREMENTS = [from_disk, from_minio, through_ray, beside_the_trainer, mixing, full_size, on_a_gpu]

@@ -1,0 +1,37 @@
+"""LitData. `write SOURCE FOLDER` stores resized JPEGs; `read URI CACHE` prints images a second for one epoch."""
+
+import io
+import os
+import sys
+import time
+
+import litdata
+import torch
+from litdata.streaming import Cache
+from source import resized, samples
+from torchvision.io import decode_jpeg
+
+
+def decoded(item: dict) -> tuple[torch.Tensor, int]:
+    return decode_jpeg(torch.frombuffer(bytearray(item["image"]), dtype=torch.uint8)), item["label"]
+
+
+if __name__ == "__main__":
+    action, source, folder = sys.argv[1:]
+    if action == "write":
+        cache = Cache(folder, chunk_bytes="64MB")
+        for i, (path, label) in enumerate(samples(source)):
+            resized(path).save(data := io.BytesIO(), "JPEG", quality=90)
+            cache[i] = {"image": data.getvalue(), "label": label}
+        cache.done()
+        cache.merge()
+    else:
+        start = time.perf_counter()
+        options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
+        data = litdata.StreamingDataset(
+            source, cache_dir=folder, shuffle=True, storage_options=options, transform=decoded
+        )
+        count = sum(
+            len(labels) for _, labels in litdata.StreamingDataLoader(data, batch_size=256, num_workers=os.cpu_count())
+        )
+        print(count / (time.perf_counter() - start))
