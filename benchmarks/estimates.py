@@ -29,10 +29,19 @@ def _mixed_photos(folder: Path, count: int) -> None:
 
 def dry_run(bench: Bench) -> Iterator[Row]:
     cases = {
-        "photos of mixed sizes in a zip": (partial(_mixed_photos, count=bench.count(4000)), "images --width 160 --height 160 --fit cover --encoding jpeg"),
-        "episodes with frames": (partial(write_episodes, count=bench.count(40), steps=200, form="tfrecord", frames=True), "episodes --width 64 --height 64"),
-        "point clouds as text": (partial(write_clouds, count=bench.count(150), points=30_000, form="xyz"), "points --voxel 0.02"),
-    }  # fmt: skip
+        "photos of mixed sizes in a zip": (
+            partial(_mixed_photos, count=bench.count(4000)),
+            "images --width 160 --height 160 --fit cover --encoding jpeg",
+        ),
+        "episodes with frames": (
+            partial(write_episodes, count=bench.count(40), steps=200, form="tfrecord", frames=True),
+            "episodes --width 64 --height 64",
+        ),
+        "point clouds as text": (
+            partial(write_clouds, count=bench.count(150), points=30_000, form="xyz"),
+            "points --voxel 0.02",
+        ),
+    }
     for name, (make, flags) in cases.items():
         command = [
             *PREP,

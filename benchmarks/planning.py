@@ -64,7 +64,7 @@ def _listing(images: int, identities: int) -> tuple[pa.Table, float]:
 def _plan(form: str, source: str, output: str, images: int, identities: int) -> None:
     making = 0.0
 
-    def listing(folder: LocalFolder, under: str = "", real: Any = LocalFolder.listing) -> pa.Table:
+    def listing(folder: LocalFolder, under: str = "", more: Any = int, real: Any = LocalFolder.listing) -> pa.Table:
         nonlocal making
         if form != "listing" or folder.uri != source:
             return real(folder, under)

@@ -227,8 +227,11 @@ def test_tfrecord_tensors_features_and_checksums(tmp_path, out):
 @settings(max_examples=12)
 def test_idx_files_keep_their_order_and_make_splits(count, height, width, pack):
     pixels, labels = noise(count, height, width), noise(count) % 10
-    files = {f"{split}-{kind}-ubyte.gz": pack(idx(array[:: 1 if split == "train" else -1].copy()))
-             for split in ("train", "t10k") for kind, array in (("images-idx3", pixels), ("labels-idx1", labels))}  # fmt: skip
+    files = {
+        f"{split}-{kind}-ubyte.gz": pack(idx(array[:: 1 if split == "train" else -1].copy()))
+        for split in ("train", "t10k")
+        for kind, array in (("images-idx3", pixels), ("labels-idx1", labels))
+    }
     with tempfile.TemporaryDirectory() as folder:
         out = build(
             write(f"{folder}/raw", files | {"train-images-idx3-ubyte": idx(pixels)}), Path(folder, "out"), shard_rows=4
@@ -255,9 +258,14 @@ def test_bad_idx_files_are_named(tmp_path, out, images, labels, words):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("archives/image1.tar", 4), ("archives/sample.tgz", 90), ("archives/images.parquet", 49), ("odd-images", 48),
-     ("tfrecords/my_fashion_mnist.test.tfrecord-00000-of-00010", 1000)],
-)  # fmt: skip
+    [
+        ("archives/image1.tar", 4),
+        ("archives/sample.tgz", 90),
+        ("archives/images.parquet", 49),
+        ("odd-images", 48),
+        ("tfrecords/my_fashion_mnist.test.tfrecord-00000-of-00010", 1000),
+    ],
+)
 def test_real_containers(real, out, name, count):
     assert len(rows(build(real / name, out, width=16, height=16, max_rejects=0))) == count
 

@@ -51,8 +51,13 @@ def test_an_exception_names_the_sample_and_shows_the_users_traceback(tmp_path, o
 
 @pytest.mark.parametrize(
     ("odd", "words"),
-    [({"x": 0.5}, "x is float64, but for the first samples int64"), ({"y": 1}, r"gave \['y'\]"), ({"x": None}, "x is None"), ([1], "must return a dict")],
-)  # fmt: skip
+    [
+        ({"x": 0.5}, "x is float64, but for the first samples int64"),
+        ({"y": 1}, r"gave \['y'\]"),
+        ({"x": None}, "x is None"),
+        ([1], "must return a dict"),
+    ],
+)
 def test_an_unsteady_result_stops_the_job(tmp_path, out, odd, words):
     source = write(tmp_path / "in", {f"{i}.dat": bytes([i]) for i in range(9)})
     with pytest.raises(prep.PrepError, match=rf"8\.dat: .*{words}"):
@@ -87,8 +92,18 @@ def fingerprint(script):
 
 @pytest.mark.parametrize(
     "edit",
-    ["= 2,|= 3,", "arange(3)|arange(4)", '"c"|"d"', "= 7|= 8", "x + self|x - self", "x + 1|x + 2", "floor=0|floor=1", "gain=5|gain=6", "sin|cos"],
-)  # fmt: skip
+    [
+        "= 2,|= 3,",
+        "arange(3)|arange(4)",
+        '"c"|"d"',
+        "= 7|= 8",
+        "x + self|x - self",
+        "x + 1|x + 2",
+        "floor=0|floor=1",
+        "gain=5|gain=6",
+        "sin|cos",
+    ],
+)
 def test_any_edit_that_the_function_reaches_is_noticed(edit):
     assert fingerprint(SCRIPT.replace(*edit.split("|"))) != fingerprint(SCRIPT)
 

@@ -52,9 +52,15 @@ def play(folder, cameras=("",)):
 def steps_of(episode):
     arrays = fields(episode, LENGTHS[episode])
     return [
-        {"obs": arrays["obs"][i], "acts": arrays["acts"][i].tolist(), "img": frame(episode, i), "sequence_id": episode, "sequence_index": i}
+        {
+            "obs": arrays["obs"][i],
+            "acts": arrays["acts"][i].tolist(),
+            "img": frame(episode, i),
+            "sequence_id": episode,
+            "sequence_index": i,
+        }
         for i in range(LENGTHS[episode])
-    ]  # fmt: skip
+    ]
 
 
 @pytest.fixture(scope="module", params=["jpeg", "raw"])
@@ -176,10 +182,15 @@ def test_bad_episodes_are_rejects_that_name_the_place(tmp_path, out):
     (source / "states_and_ims/8/ims/5.jpg").unlink()
     found = reasons(build(source, out, prep.Episodes(limits={"acts": [1.1, 1.5]})))
     expected = {
-        0: "unsteady shape: obs", 4: "over its limit: acts, step 2, dimension 1, value -1.5",
-        5: "not finite: obs, step 2, dimension 1, value nan", 6: "unequal lengths: acts has 7 steps, but obs has 8",
-        7: "damaged", 8: "missing step: frames, step 5", 9: "repeated step: frames, step 3", 10: "frame cut off: frames, step 4",
-    }  # fmt: skip
+        0: "unsteady shape: obs",
+        4: "over its limit: acts, step 2, dimension 1, value -1.5",
+        5: "not finite: obs, step 2, dimension 1, value nan",
+        6: "unequal lengths: acts has 7 steps, but obs has 8",
+        7: "damaged",
+        8: "missing step: frames, step 5",
+        9: "repeated step: frames, step 3",
+        10: "frame cut off: frames, step 4",
+    }
     assert len(found) == len(expected) and len(rows(out)) == 3
     assert all(found[f"obs_act_etc/{e}/data.npz"].startswith(words) for e, words in expected.items())
 
@@ -187,9 +198,12 @@ def test_bad_episodes_are_rejects_that_name_the_place(tmp_path, out):
 def test_fields_cameras_and_a_transform_that_is_part_of_the_recipe(tmp_path, out):
     def kernel(factor):
         return prep.Episodes(
-            fields=["obs"], cameras=["frames_top"], frames=prep.Images(width=4, height=4), cast="float64",
+            fields=["obs"],
+            cameras=["frames_top"],
+            frames=prep.Images(width=4, height=4),
+            cast="float64",
             transform=lambda episode: {"scaled": episode["obs"][:, 0] * factor},
-        )  # fmt: skip
+        )
 
     source = play(tmp_path / "in", ("_top", "_wrist"))
     row = prep.Dataset(build(source, out, kernel(2)))[1]

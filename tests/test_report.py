@@ -63,10 +63,12 @@ def test_in_a_browser_names_stay_text_and_every_picture_loads(messy, tmp_path):
     page = report(messy, tmp_path / "report.html")
     probe = """<script>onload = () => document.body.textContent = JSON.stringify({title: document.title,
         text: document.body.innerText, widths: [...document.images].map(i => i.naturalWidth),
-        spills: document.documentElement.scrollWidth > innerWidth}).replace(/[<>&]/g, c => "\\\\u00" + c.charCodeAt().toString(16))</script>"""
+        spills: document.documentElement.scrollWidth > innerWidth,
+        }).replace(/[<>&]/g, c => "\\\\u00" + c.charCodeAt().toString(16))</script>"""
     # Without its content policy, so that it is the escaping that is tested.
     write(tmp_path, {"probed.html": re.sub("<meta http-equiv[^>]*>", "", page) + probe})
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
     flags += " --no-sandbox" * (os.geteuid() == 0)
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/probed.html"]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout

@@ -1,4 +1,4 @@
-"""A tf.data pipeline over step records: parse, window, filter, shuffle, and only then decode. Prints windows a second."""
+"""tf.data over step records: parse, window, filter, shuffle, and only then decode. Prints windows a second."""
 
 import glob
 import sys

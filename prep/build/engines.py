@@ -6,8 +6,10 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
+from itertools import accumulate
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TypeVar
 
 from prep.build import local_engine
@@ -22,8 +24,8 @@ T = TypeVar("T")
 RAY_START_SECONDS = 6
 
 
-_LONG_SCAN_SECONDS = 0.7
-"""A scan that takes longer means about 100,000 samples or more, which are worth Ray."""
+_MANY_FILES = 130_000
+"""So many are worth Ray, even if they are as small as faces."""
 
 
 class Engine(ExitStack):
@@ -35,15 +37,18 @@ class Engine(ExitStack):
         self._attached = choice != "local" and cluster_attached()
         self._connected = False
 
-    def start_during(self, scan: Callable[[], T]) -> T:
-        """The result of `scan`. If that takes long, embedded Ray starts meanwhile, on the CPUs that it leaves idle."""
+    def start_during(self, scan: Callable[[Callable[[int], object]], T]) -> T:
+        """The result of `scan`, which tells of the files that it finds. If they are many, Ray starts meanwhile."""
         if self._choice == "local" or self._attached:
-            return scan()
+            return scan(int)
+        news: SimpleQueue[int | None] = SimpleQueue()
         # Ray's processes die with the thread that starts them, so it is the scan that moves to another.
         with ThreadPool(1) as pool:
-            result = pool.apply_async(scan)
-            result.wait(_LONG_SCAN_SECONDS)
-            if not result.ready():
+            result = pool.apply_async(scan, [news.put], {}, *[lambda _: news.put(None)] * 2)
+            if any(
+                found >= (10_000 if self._choice == "ray" else _MANY_FILES)
+                for found in accumulate(iter(news.get, None))
+            ):
                 self._connect()
             return result.get()
 

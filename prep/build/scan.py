@@ -1,6 +1,6 @@
 """From a job to its samples: everything that is decided before the output is touched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +28,7 @@ class Scan:
     passed_over: int
 
 
-def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
+def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable[[int], object] = int) -> Scan:
     given = None
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
@@ -42,6 +42,7 @@ def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
         job.label_column,
         tuple(job.recipe().get("suffixes", ())),
         natural=job.order == "source" and job.class_order == "natural",
+        more=more,
     )
     source, files = recognise(input, job.kernel.kind, job.layout)
     splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}

@@ -35,6 +35,8 @@ class Input:
     """The endings of the files that a function of the user's takes."""
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
+    more: Callable[[int], object] = int
+    """As in `Folder.listing`."""
 
     @property
     def uri(self) -> str:
@@ -42,11 +44,14 @@ class Input:
 
     @cached_property
     def _listed(self) -> tuple[pa.Table, pa.Table, int]:
-        batches = self.folder.listing().to_batches()
-        total = sum(map(len, batches))
+        pieces = self.folder.listing("", self.more).to_batches()[::-1]
+        total = sum(map(len, pieces))
         images, others = [], []
-        for i, batch in enumerate(batches):
-            batches[i] = None  # At 17 million files, there is no room for two copies.
+        while pieces:  # Pages are joined and let go as they are sorted: at 17 million, two copies would not fit.
+            joined = [pieces.pop()]
+            while pieces and sum(map(len, joined)) < 1 << 17:
+                joined.append(pieces.pop())
+            batch = pa.concat_batches(joined)
             batch = where(batch, pc.invert(pc.match_substring_regex(batch["file"], CLUTTER)))
             is_image = pc.match_substring_regex(batch["file"], IMAGE)
             images.append(where(batch, is_image))

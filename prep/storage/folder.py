@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from prep.errors import PrepError
@@ -68,8 +68,11 @@ class Folder(Protocol):
     def peek(self) -> list[str]:
         """Quickly, some of the names at the top, folders too. Empty only if there are none."""
 
-    def listing(self, under: str = "") -> pa.Table:
-        """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`."""
+    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
+        """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`.
+
+        Now and then, `more` hears about how many more files have been found.
+        """
 
     def read(self, name: str) -> Bytes:
         """A whole file. Raises `Missing`."""

@@ -6,7 +6,7 @@ import os
 import stat
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -39,14 +39,15 @@ class LocalFolder:
             return [entry.name for entry in islice(entries, 1000)]
         return []
 
-    def listing(self, under: str = "") -> pa.Table:
+    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
         import pyarrow as pa
 
         batches = [listing_batch([], [], [])]
         if os.path.isdir(f"{self.uri}/{under}"):
             with self._explained("list", under):
                 files = walk(self.uri, f"{under}/" if under else "")
-                while batch := list(islice(files, 1 << 16)):
+                while batch := list(islice(files, 1 << 14)):
+                    more(len(batch))
                     try:
                         batches.append(listing_batch(*zip(*batch, strict=True)))
                     except UnicodeEncodeError as error:

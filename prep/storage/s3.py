@@ -56,7 +56,7 @@ class S3Folder:
         found = self._send("list", "", lambda store, key: next(store.list(key, chunk_size=1000), None)) or ()
         return sorted({item["path"][len(self._key("")) :].split("/")[0] for item in found} - {""})
 
-    def listing(self, under: str = "") -> pa.Table:
+    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
         import pyarrow as pa
 
         from prep.storage.key_ranges import PAGE, list_in_parallel
@@ -67,7 +67,9 @@ class S3Folder:
             def request(store: S3Store, key: str) -> Any:
                 return next(store.list(key, offset=offset, chunk_size=PAGE, return_arrow=True), None)
 
-            return listing_page(self._send("list", under, request), len(self._key("")))
+            page = listing_page(self._send("list", under, request), len(self._key("")))
+            more(len(page))
+            return page
 
         return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after)))
 
