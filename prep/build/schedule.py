@@ -13,6 +13,9 @@ _REQUEST_SECONDS = 150e-6
 _WAITING_SECONDS = 1e-3
 """A worker's 32 connections, at S3's usual 30 ms, finish a request this often."""
 
+_VCPUS_PER_CORE = 2
+"""Kernels estimate their time on a whole core, and what a cloud calls a CPU is usually one of its threads."""
+
 MOST_CPUS = 1024
 """Ray Data polls every task in flight, so a driver can't feed many more."""
 
@@ -50,7 +53,7 @@ def useful_cpus(contexts: Sequence[Context], tasks: Sequence[Task]) -> int:
     requests = sum(shard.requests for task in tasks if contexts[task.context].input.remote for shard in task.shards)
     if not requests:
         return min(len(tasks), MOST_CPUS)
-    busy = max(total_seconds(contexts, tasks), requests * _WAITING_SECONDS)
+    busy = max(_VCPUS_PER_CORE * total_seconds(contexts, tasks), requests * _WAITING_SECONDS)
     return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))
 
 

@@ -1,0 +1,230 @@
+"""The launcher files and the IAM stack, as far as they can be tried without AWS: Ray's own code, against moto."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+from runpy import run_path
+from unittest import mock
+from urllib.parse import unquote, urlsplit
+
+import boto3
+import pytest
+import yaml
+from botocore.client import BaseClient
+from ray.autoscaler._private.aws.config import bootstrap_aws
+from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
+from ray.autoscaler._private.util import prepare_config, validate_config
+from support import ROOT, SMALL, build
+
+import prep
+from prep.build.schedule import tasks_in_flight
+
+REGION = "eu-west-1"
+SETTINGS = {"region": REGION, "input": "s3://source/faces/", "output": "s3://results/out", "ssh_from": "203.0.113.7"}
+LAUNCHERS = ["aws-cpu.yaml", "aws-gpu.yaml"]
+
+
+def load(path):
+    config = prepare_config(yaml.safe_load(path.read_text()))
+    validate_config(config)
+    return config
+
+
+@pytest.fixture(scope="module")
+def configured(moto, tmp_path_factory):
+    """A copy of cluster/ after configure.py."""
+    folder = shutil.copytree(ROOT / "cluster", tmp_path_factory.mktemp("project") / "cluster")
+    with mock.patch.dict(os.environ, AWS_ENDPOINT_URL=f"http://127.0.0.1:{moto}"):
+        run_path(folder / "configure.py")["configure"](**SETTINGS)
+        yield folder
+
+
+def node_configs(folder, launcher="aws-cpu.yaml"):
+    return {name: kind["node_config"] for name, kind in load(folder / launcher)["available_node_types"].items()}
+
+
+class Role:
+    """The deployed policies of a node's instance profile. They hold only Allow, and conditions on strings."""
+
+    def __init__(self, node_config):
+        iam = boto3.client("iam")
+        profile = iam.get_instance_profile(InstanceProfileName=node_config["IamInstanceProfile"]["Name"])
+        role = profile["InstanceProfile"]["Roles"][0]
+        self.arn, self.statements = role["Arn"], []
+        for policy in iam.list_attached_role_policies(RoleName=role["RoleName"])["AttachedPolicies"]:
+            document = iam.get_policy_version(PolicyArn=policy["PolicyArn"], VersionId="v1")["PolicyVersion"][
+                "Document"
+            ]
+            self.statements += document["Statement"]
+
+    def may(self, action, resource, facts=None):
+        def matches(value, patterns):
+            return any(
+                fnmatchcase(value, pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns)
+            )
+
+        return any(
+            matches(action, statement["Action"])
+            and matches(resource, statement["Resource"])
+            and all(
+                matches((facts or {}).get(key, ""), wanted)
+                for test in statement.get("Condition", {}).values()
+                for key, wanted in test.items()
+            )
+            for statement in self.statements
+        )
+
+
+def test_the_template_passes_cfn_lint():
+    result = subprocess.run(
+        [Path(sys.executable).with_name("cfn-lint"), ROOT / "cluster/iam.yaml"], capture_output=True
+    )
+    assert result.returncode == 0, result.stdout.decode()
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_launcher_file_is_valid_and_inherits_none_of_rays_open_defaults(launcher):
+    config = load(ROOT / "cluster" / launcher)
+    assert config["auth_mode"] == "token" and config["provider"]["cache_stopped_nodes"] is False
+    assert "availability_zone" not in config["provider"]
+    assert not re.search(r"0\.0\.0\.0|ray-wheels", json.dumps(config))
+    assert all((ROOT / path).exists() for path in config["file_mounts"].values())
+    for name, kind in config["available_node_types"].items():
+        node = kind["node_config"]
+        assert (kind["resources"]["CPU"] == 0) == (name == "head") and not kind.get("min_workers")
+        assert ("InstanceMarketOptions" in node) == name.startswith("spot")
+        assert node["MetadataOptions"]["HttpTokens"] == "required" and node["ImageId"].startswith("resolve:ssm:")
+        assert all(
+            disk["Ebs"]["Encrypted"] & disk["Ebs"]["DeleteOnTermination"] for disk in node["BlockDeviceMappings"]
+        )
+
+
+def test_nodes_install_the_torch_that_the_tests_use():
+    pins = [re.findall(r"torch==[\d.]+", (ROOT / name).read_text()) for name in ("Makefile", "cluster/install.sh")]
+    assert set(pins[0]) == set(pins[1])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"input": "/data/faces"}, "Give s3://BUCKET/FOLDER"),
+        ({"output": "s3://source"}, "lies in the output"),
+        ({"ssh_from": "0.0.0.0/0"}, "opens SSH"),
+        ({"ssh_from": "home"}, "IPv4"),
+    ],
+)
+def test_configure_refuses_bad_settings_before_it_calls_aws(setting, message):
+    with pytest.raises(prep.PrepError, match=message):
+        run_path(ROOT / "cluster/configure.py")["configure"](**SETTINGS | setting)
+
+
+def test_settings_given_once_reach_both_launchers_and_can_be_changed(configured):
+    filled = run_path(configured / "configure.py")["filled"]
+    for launcher in LAUNCHERS:
+        config = load(configured / launcher)
+        assert config["provider"]["region"] == REGION and "run-configure-first" not in json.dumps(config)
+        assert (
+            "PREP_INPUT=s3://source/faces PREP_OUTPUT=s3://results/out ray start"
+            in config["head_start_ray_commands"][1]
+        )
+        others = dict.fromkeys(["Region", "HeadProfile", "WorkerProfile", "SecurityGroup"], "other")
+        again = yaml.safe_load(filled((configured / launcher).read_text(), others, "s3://a/b c", "s3://d/e"))
+        assert again["provider"]["region"] == "other"
+        assert "PREP_INPUT='s3://a/b c' PREP_OUTPUT=s3://d/e ray start" in again["head_start_ray_commands"][1]
+
+
+def test_only_the_given_range_reaches_the_nodes_and_only_by_ssh(configured):
+    groups = node_configs(configured)["head"]["SecurityGroupIds"]
+    (group,) = boto3.client("ec2", REGION).describe_security_groups(GroupIds=groups)["SecurityGroups"]
+    rules = [
+        (rule["FromPort"], rule["ToPort"], r["CidrIp"]) for rule in group["IpPermissions"] for r in rule["IpRanges"]
+    ]
+    assert rules == [(22, 22, "203.0.113.7/32")]
+
+
+def permissions_for(operation, request, cluster, passed_role):
+    """What EC2 checks for one call: (action, resource, condition keys)."""
+    here, action = f"arn:aws:ec2:{REGION}:123456789012", f"ec2:{operation}"
+    if operation.startswith("Describe"):
+        return [(action, "*", {})]
+    if operation != "RunInstances":
+        return [(action, f"{here}:instance/i-1", {"aws:ResourceTag/ray-cluster-name": cluster})]
+    tags = {f"aws:RequestTag/{tag['Key']}": tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
+    used = [f"subnet/{request['SubnetId']}", f"key-pair/{request['KeyName']}", "volume/*", "network-interface/*"]
+    used += [f"security-group/{group}" for group in request["SecurityGroupIds"]]
+    return [
+        (action, f"{here}:instance/*", tags),
+        (action, f"arn:aws:ec2:{REGION}::image/ami-1", {}),
+        *[(action, f"{here}:{resource}", {}) for resource in used],
+        ("ec2:CreateTags", f"{here}:instance/*", tags | {"ec2:CreateAction": operation}),
+        ("ssm:GetParameters", f"arn:aws:ssm:{REGION}::parameter{request['ImageId'].removeprefix('resolve:ssm:')}", {}),
+        ("iam:PassRole", passed_role, {"iam:PassedToService": "ec2.amazonaws.com"}),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:Could not find AMI")
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_head_may_start_and_end_every_type_of_worker(configured, launcher):
+    config = bootstrap_aws(load(configured / launcher))
+    workers = {name: kind["node_config"] for name, kind in config["available_node_types"].items()}
+    head, calls, send = Role(workers.pop("head")), [], BaseClient._make_api_call
+
+    def record(client, operation, request):
+        calls.append((operation, request))
+        return send(client, operation, request)
+
+    with mock.patch.object(BaseClient, "_make_api_call", record):
+        provider = AWSNodeProvider(config["provider"], config["cluster_name"])
+        for name, node in workers.items():
+            provider.create_node(node, {"ray-node-type": "worker", "ray-user-node-type": name}, 1)
+        nodes = provider.non_terminated_nodes({})
+        provider.set_node_tags(nodes[0], {"ray-node-status": "up-to-date"})
+        provider.terminate_nodes(nodes)
+        assert len(nodes) == len(workers) and not provider.non_terminated_nodes({})
+
+    started = [request for operation, request in calls if operation == "RunInstances"]
+    worker = Role(started[0])
+    for (name, node), request in zip(workers.items(), started, strict=True):
+        assert request.get("InstanceMarketOptions") == ({"MarketType": "spot"} if name.startswith("spot") else None)
+        assert request["IamInstanceProfile"] == started[0]["IamInstanceProfile"] and len(node["SubnetIds"]) > 1
+    for operation, request in calls:
+        for needed in permissions_for(operation, request, config["cluster_name"], worker.arn):
+            assert head.may(*needed) and not worker.may(*needed), needed
+    assert not head.may(*permissions_for("TerminateInstances", {}, "someone-elses", "")[0])
+    assert not head.may("iam:PassRole", head.arn, {"iam:PassedToService": "ec2.amazonaws.com"})
+
+
+def test_both_roles_allow_every_request_of_a_job_and_no_write_to_the_input(configured, records, s3, proxy):
+    for bucket in ("source", "results"):
+        s3.client.create_bucket(Bucket=bucket)
+    for path in records.iterdir():
+        s3.client.put_object(Bucket="source", Key=f"faces/{path.name}", Body=path.read_bytes())
+    for seed in (0, 1):
+        build(SETTINGS["input"], SETTINGS["output"], **SMALL, seed=seed, overwrite=True)
+    actions = {"GET": "s3:GetObject", "HEAD": "s3:GetObject", "PUT": "s3:PutObject", "DELETE": "s3:DeleteObject"}
+    needed = set()
+    for method, url, _ in proxy.log:
+        place = unquote(urlsplit(url).path).strip("/")
+        if (
+            urlsplit(url).query == "delete"
+        ):  # The keys are in the body. The listing below shows that the input is whole.
+            needed.add(("s3:DeleteObject", f"arn:aws:s3:::{place}/out/x"))
+        else:
+            needed.add((actions[method] if "/" in place else "s3:ListBucket", f"arn:aws:s3:::{place}"))
+    assert s3.client.list_objects_v2(Bucket="source")["KeyCount"] == len(list(records.iterdir()))
+    assert {action for action, _ in needed} == {*actions.values(), "s3:ListBucket"}
+    nodes = node_configs(configured)
+    for role in Role(nodes["head"]), Role(nodes["on-demand"]):
+        assert not [request for request in needed if not role.may(*request)]
+        assert not role.may("s3:PutObject", "arn:aws:s3:::source/faces/train.rec")
+        assert not role.may("s3:GetObject", "arn:aws:s3:::source/faces-of-others/a.jpg")
+
+
+def test_tasks_queue_on_a_fixed_cluster_but_never_make_an_autoscaler_overshoot():
+    assert tasks_in_flight(useful=15, present=64, autoscaling=False) == 128
+    assert [tasks_in_flight(15, present, autoscaling=True) for present in (0, 16)] == [15, 16]
