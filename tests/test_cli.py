@@ -115,3 +115,16 @@ def test_the_demo_runs_on_ray_without_its_noise(out):
     assert "on embedded Ray" in said and "Read back: 4,000 rows, 100 classes" in said and "prep.Loader(" in said
     assert not [word for word in ("INFO", "WARNING", "Traceback", "MapBatches") if word in said]
     assert len(rows(out)) == 4000
+
+
+def test_no_kernel_is_compiled_again(faces, tmp_path):
+    script = """
+import sys, prep, numpy as np
+source, out = sys.argv[1:]
+prep.run(prep.Job(input=source, output=f"{out}/a", kernel=prep.Images(width=32, height=32), engine="local"))
+np.save(f"{out}/cloud.npy", np.random.rand(99, 3))
+prep.run(prep.Job(input=f"{out}/cloud.npy", output=f"{out}/b", kernel=prep.Points(), engine="local"))
+list(prep.Dataset(f"{out}/b").batches(9, sample=prep.Patches(k=5, per_shape=9)))
+"""
+    _, second = (python("-c", script, faces, tmp_path / run, env={"NUMBA_DEBUG_CACHE": "1"}) for run in "12")
+    assert "data loaded" in second and "data saved" not in second

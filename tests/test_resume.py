@@ -133,7 +133,7 @@ def test_another_recipe_is_refused_by_name(faces, out):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("name", ["thesis.tex", "part-00000-0123abcd.parquet", "_prep/mine.txt"])
+@pytest.mark.parametrize("name", ["thesis.tex", ".env", "part-00000-0123abcd.parquet", "_prep/mine.txt"])
 def test_a_folder_of_other_files_is_never_written_into(faces, out, overwrite, name):
     write(out, {name: b"mine"})
     with pytest.raises(prep.PrepError, match="holds other files"):

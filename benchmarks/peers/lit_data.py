@@ -6,14 +6,14 @@ import sys
 import time
 
 import litdata
+import simplejpeg
 import torch
 from litdata.streaming import Cache
 from source import resized, samples
-from torchvision.io import decode_jpeg
 
 
 def decoded(item: dict) -> tuple[torch.Tensor, int]:
-    return decode_jpeg(torch.frombuffer(bytearray(item["image"]), dtype=torch.uint8)), item["label"]
+    return torch.from_numpy(simplejpeg.decode_jpeg(item["image"])), item["label"]
 
 
 if __name__ == "__main__":

@@ -19,16 +19,16 @@ from prep.format.census import class_sizes, find_duplicates, read_census
 from prep.format.manifest import FORMAT_VERSION, Manifest, checksum, read_json, to_json
 from prep.format.shard import Receipt
 from prep.format.statistics import merge
-from prep.sources.input import CLUTTER
 from prep.storage.folder import TEMPORARY, Folder, Span
 
+_NOT_DATA = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|\.gitkeep|\.gitignore|lost\+found")
 _SIGNS = (names.PLAN, names.MANIFEST, names.INCOMPLETE, names.CHOOSE_A_SPLIT)
 
 
 def check_ours(output: Folder) -> None:
     """Raise unless the folder is new, empty, or one that `prep` has written to."""
-    others = [name for name in output.peek() if not re.search(CLUTTER, name) or name == ".git"]
-    others = [name for name in others if name != "lost+found" and (name != names.STATE or len(output.listing(name)))]
+    others = [name for name in output.peek() if not _NOT_DATA.fullmatch(name) and not TEMPORARY.fullmatch(name)]
+    others = [name for name in others if name != names.STATE or len(output.listing(name))]
     if others and not any(map(output.stat, _SIGNS)):
         raise PrepError(
             f"The output {output.uri} holds other files, such as {min(others)}. Choose a new or empty folder."

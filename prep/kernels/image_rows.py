@@ -29,7 +29,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
             if keeps_size:
                 raise Unusable(
                     f"it is {pixels.shape[1]}x{pixels.shape[0]}, but the first image is {width}x{height}. "
-                    "Pass --width and --height to bring them all to one size."
+                    "To bring them all to one size, pass --width, --height and --overwrite."
                 )
             pixels = _fitting().fit(pixels, width, height, kernel.fit, kernel.filter, kernel.border)
         stored: Any = pixels

@@ -36,6 +36,8 @@ class Cache:
         """By default, at $PREP_CACHE_DIR or ~/.cache/prep, of $PREP_CACHE_GB or half the room on its disk."""
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         path = Path(folder or os.environ.get("PREP_CACHE_DIR") or base / "prep").expanduser()
+        if limit == 0:
+            return cls(path, 0)
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             with cls(path, 0)._ledger() as ledger:
