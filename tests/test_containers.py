@@ -289,3 +289,10 @@ def test_jpeg_output_opens_in_other_tools(faces, tmp_path, out):
     assert polars.read_parquet(files).to_dicts() == rows(out)
     loaded = datasets.Dataset.from_parquet(files, cache_dir=str(tmp_path / "hf")).cast_column("image", datasets.Image())
     assert np.array_equal(loaded[5]["image"], prep.Dataset(out)[5]["image"])
+
+
+def test_a_webdatasets_mask_is_no_sample_and_imagenets_archives_are_classes(tmp_path):
+    masked = {"a.tar": tar({"0.jpg": swatch(1), "0.seg.png": swatch(2), "0.cls": b"4"})}
+    assert by_key(build(write(tmp_path / "masked", masked), tmp_path / "a")) == {"a.tar#0.jpg": 4}
+    per_class = {f"{name}.tar": tar({f"{name}_7.JPEG": swatch(1)}) for name in ("n01440764", "n01443537")}
+    assert prep.Dataset(build(write(tmp_path / "in", per_class), tmp_path / "b")).classes == ["n01440764", "n01443537"]

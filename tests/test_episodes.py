@@ -258,3 +258,10 @@ def test_real_episodes(real, tmp_path):
         for name in ("obs", "acts", "achieved_goals"):
             assert np.array_equal(whole[name], source[name].astype(np.float32))
             assert np.array_equal(np.concatenate([row[name] for row in parts]), whole[name][:115])
+
+
+def test_timestamps_keep_their_detail(tmp_path, out):
+    clock = 1.8e9 + np.arange(5) / 30
+    source = write(tmp_path / "in", {"0.npz": npz({"time": clock, "obs": clock % 1})})
+    (row,) = prep.Dataset(build(source, out, prep.Episodes()))
+    assert np.array_equal(row["time"], clock) and row["obs"].dtype == np.float32

@@ -80,7 +80,7 @@ def test_images_beside_classes_are_passed_over_only_if_few(tmp_path, out):
     classed = [f"{name}/{i}.png" for name in "ab" for i in range(5)]
     assert sorted(by_key(build(tree(tmp_path, "cover.png", *classed), out))) == classed
     source = tree(tmp_path, *[f"{i}.png" for i in range(9)])
-    with pytest.raises(prep.PrepError, match=r"10 of 20 images lie beside.*--layout flat"):
+    with pytest.raises(prep.PrepError, match=r"10 of 20 samples lie beside.*--layout flat"):
         build(source, tmp_path / "again")
     assert len(rows(build(source, tmp_path / "again", layout="flat"))) == 20
 
@@ -173,3 +173,39 @@ def test_real_faces(real, out):
 def test_real_cyclegan_folders(real, out):
     build(real / "cyclegan", out, **SMALL)
     assert [len(rows(out / split)) for split in ("trainA", "trainB", "testA", "testB")] == [12, 19, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{split}/{split}/{name}",
+        "{name}/{split}",
+        "set/{split}/images/{name}",
+        "{split}/{name}/images",
+        "x/y/{name}/{split}",
+    ],
+)
+def test_classes_are_found_wherever_the_split_stands(tmp_path, out, pattern):
+    cases = [("train", "cat"), ("train", "dog"), ("test", "dog")]
+    build(tree(tmp_path, *[f"{pattern.format(split=split, name=name)}/1.png" for split, name in cases]), out)
+    assert prep.Dataset(out / "test").classes == ["cat", "dog"]
+    assert [sorted(by_key(out / split).values()) for split in ("train", "test")] == [[0, 1], [1]]
+
+
+def test_a_folder_named_images_is_no_class_and_a_list_for_one_split_is_a_question(tmp_path, out):
+    source = tree(tmp_path, "train/n1/images/1.png", "train/n2/images/2.png", "val/images/3.png", "test/test/4.png")
+    with pytest.raises(prep.PrepError, match="--layout folders or --layout list"):
+        build(write(source, {"val/val_annotations.txt": "3.png n2"}), out)
+    build(source, out, layout="folders")
+    assert [prep.Dataset(out / split).classes for split in ("train", "val", "test")] == [["n1", "n2"], [], []]
+
+
+def test_prefixed_splits_beside_another_folder_are_a_question(tmp_path, out):
+    with pytest.raises(prep.PrepError, match="--splits seg_test seg_train"):
+        build(tree(tmp_path, "seg_train/a/1.png", "seg_test/a/2.png", "seg_pred/3.png"), out)
+
+
+def test_the_job_names_classes_and_a_table_that_it_passed_over(tmp_path, out, capsys):
+    build(write(tree(tmp_path, "cat/1.png", "dog/2.png"), {"labels.csv": "id,breed\n1,pug"}), out)
+    said = capsys.readouterr()
+    assert "passing over 1 other file such as labels.csv" in said.err and "2 (cat, dog)" in said.out

@@ -91,7 +91,7 @@ def test_a_missing_file_or_label_is_a_reject(source, out):
         (f'path,label\n{A},"x\n{C},1\n', "quote is not closed"),
         (f"path;label\n{A};1,234\n", "thousands or decimals"),
         (f"path,label\n{A},Cat\n{C},cat\n", "both 'Cat' and 'cat'"),
-        ("path,label\n" + f"{A},1\n" * 9 + f"{C},l\n", "numbers, but also 'l'"),
+        ("path,label\n" + f"{A},1\n{A},2\n{C},l\n", "numbers, but also 'l'"),
         (f"image,mask\n{A},{C}\n", "--image-column"),
         ("path,label\nother.jpg,1\n", "None of the files"),
     ],
@@ -114,4 +114,39 @@ def test_lists_in_a_folder_are_splits_and_beside_class_folders_a_question(tmp_pa
     source = write(tmp_path / "in", files | {"train.txt": "1.png b\n2.png a", "val.txt": "1.png b"})
     assert by_key(build(s3.upload(source, "in"), out) / "val") == {"img/1.png": 1}
     with pytest.raises(prep.PrepError, match="--layout folders or --layout list"):
-        build(write(source, {"more/3.png": swatch(3)}), tmp_path / "again")
+        build(write(source, {"cat/3.png": swatch(3), "dog/4.png": swatch(4)}), tmp_path / "again")
+
+
+def test_a_missing_file_is_never_swapped_for_another_folders(tmp_path, out):
+    source = write(
+        tmp_path / "in", {"dog/0.png": swatch(1), "both.txt": "cat/0.png 0\ndog/0.png 1", "cats.txt": "cat/0.png 0"}
+    )
+    assert by_key(build(source / "both.txt", out)) == {"dog/0.png": 1}
+    with pytest.raises(prep.PrepError, match="None of the files"):
+        build(source / "cats.txt", tmp_path / "cats")
+
+
+def test_numbers_follow_a_class_list_whose_names_are_numbers(source, tmp_path, out):
+    named = build(
+        write(tmp_path / "named", {f"{name}/x.png": swatch(0) for name in ("01", "2", "10")}), tmp_path / "list"
+    )
+    listed = write(source, {"l.txt": f"{A} 10\n{C} 1"}) / "l.txt"
+    assert by_key(build(listed, out, classes_from=named)) == {A: 2, C: 0}
+    words = build(write(tmp_path / "words", {f"{name}/x.png": swatch(0) for name in "ab"}), tmp_path / "ab")
+    with pytest.raises(prep.PrepError, match="the label 10, but its class list names only 2"):
+        build(listed, tmp_path / "no", classes_from=words)
+    listed.unlink()
+    both = build(
+        write(source, {"train.txt": f"{A} 1\n{C} 2", "val.txt": f"{A} 2\n{C} other"}), tmp_path / "both", layout="list"
+    )
+    assert (by_key(both / "train"), by_key(both / "val")) == ({A: 0, C: 1}, {A: 1, C: 2})
+
+
+def test_a_split_column_makes_splits(source, out):
+    build(write(source, {"l.csv": f"path,label,Split\n{A},cafe\u0301,train\n{C},caf\u00e9,test"}) / "l.csv", out)
+    assert (by_key(out / "train"), by_key(out / "test")) == ({A: 0}, {C: 0})
+
+
+def test_a_header_that_leaves_out_the_path(source, out):
+    (row,) = rows(build(write(source, {"l.txt": f"1\nBald Bangs Male Young\n{C} -1 1 1 -1"}) / "l.txt", out))
+    assert (row["Bald"], row["Bangs"]) == (-1, 1) and "label" not in row

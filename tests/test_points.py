@@ -261,3 +261,16 @@ def test_real_clouds(real, out):
         assert np.array_equal(
             bunny[name], np.loadtxt(real / f"points/bunny100k.{suffix}").astype(np.float32)[bunny["index"]]
         )
+
+
+@pytest.mark.parametrize(
+    "saved", ["id,x,y,z\n9,1,2,3", ",x,y,z\n0,1,2,3", "Z Y X\n3 2 1", "//Z (m);Y (m);X (m)\n3;2;1"]
+)
+def test_a_header_says_which_columns_are_the_point(saved):
+    assert read_numbers(saved.encode(), "x")[0, :3].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("bad", ["n/a", "-nan(ind)", "1.#QNAN"])
+def test_a_bad_first_row_is_not_taken_for_a_title(bad):
+    with pytest.raises(prep.Reject, match="line 1"):
+        read_numbers(f"{bad} 1 2\n3 4 5".encode(), "x")

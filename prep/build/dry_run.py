@@ -3,6 +3,7 @@
 import time
 
 from prep.build import local_engine
+from prep.build.changes import some
 from prep.build.engines import RAY_START_SECONDS
 from prep.build.estimate import Estimate, estimate
 from prep.build.job import Job
@@ -23,10 +24,10 @@ _WRITES_PER_SHARD = 3
 
 def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> dict[str, Estimate]:
     """Print what the job would do, and give the figures by each data set's URI."""
+    settled = {split: settle(job, scanned, found) for split, found in scanned.splits.items()}
     starting_cpu = time.process_time()
     estimates, contexts = {}, []
-    for split, found in scanned.splits.items():
-        found, kernel, recipe = settle(job, scanned, found)
+    for split, (found, kernel, recipe) in settled.items():
         output, columns = split_folder(root, split), (*kernel.columns(), *found.columns, KEY)
         contexts.append(
             Context(
@@ -40,21 +41,22 @@ def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> di
             )
         )
         estimates[output.uri] = estimate(contexts[-1], found, recipe, _SECONDS / len(scanned.splits))
-        print(_data_set(output.uri, scanned, estimates[output.uri]))
+        print(_data_set(split or "The data set", scanned, found.classes, estimates[output.uri]))
     print(_costs(job, contexts, list(estimates.values()), listing_seconds, starting_cpu))
     print("These are estimates. Nothing was written.")
     return estimates
 
 
-def _data_set(uri: str, scanned: Scan, one: Estimate) -> str:
+def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) -> str:
     rejected = sum(one.rejects.values())
     reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
     classes = {None: "numbered classes, counted when built", 0: "no classes"}.get(
         one.classes
     ) or f"{one.classes:,} classes"
+    classes += f": {some(names, len(names))}" if names else ""
     lines = [
-        uri,
-        f"  layout   {scanned.source.description}, with {scanned.passed_over:,} other files passed over",
+        name,
+        f"  layout   {scanned.in_words()}",
         f"  samples  {one.samples:,} in {one.shards:,} shard{'s' * (one.shards != 1)}; {classes}",
         f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
         f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} "
@@ -73,6 +75,7 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
     work, tasks, shards, stored = (
         sum(getattr(e, name) for e in estimates) for name in ("cpu_seconds", "tasks", "shards", "bytes")
     )
+    warming = estimates[0].warm_up_seconds
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
     gets = sum(e.requests for e in estimates)
     puts = _WRITES_PER_SHARD * shards + 8 * len(estimates)
@@ -80,7 +83,12 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
     on_ray = job.engine == "ray" or (job.engine == "auto" and work / threads >= RAY_START_SECONDS and tasks > 1)
 
     def wall(cpus: int, ray: bool) -> float:
-        return listing + RAY_START_SECONDS * ray + max(work / min(cpus, tasks), gets * reading / S3_REQUESTS_PER_SECOND)
+        return (
+            listing
+            + warming
+            + RAY_START_SECONDS * ray
+            + max(work / min(cpus, tasks), gets * reading / S3_REQUESTS_PER_SECOND)
+        )
 
     here, cluster, prices = usable_cpus() if on_ray else threads, wall(job.cpus, True), job.prices
     machines = min(job.cpus, tasks) * (cluster - listing) / 3600 * prices.cpu_hour
@@ -90,7 +98,7 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
         s3 += f" (from S3, it would take {gets:,} GETs: ${gets * prices.thousand_gets / 1000:.2f})"
     return "\n".join(
         [
-            f"CPU time   {time_in_words(starting_cpu + work + _RAY_START_CPU_SECONDS * on_ray)}",
+            f"CPU time   {time_in_words(starting_cpu + warming + work + _RAY_START_CPU_SECONDS * on_ray)}",
             f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; "
             f"{time_in_words(cluster)} on {job.cpus} CPUs",
             f"S3         {s3}",

@@ -51,6 +51,7 @@ class Estimate:
     bytes: float
     cpu_seconds: float
     """For building the shards. Starting up and listing come on top."""
+    warm_up_seconds: float
     encodings: list[Encoding]
 
 
@@ -66,7 +67,9 @@ def estimate(context: Context, found: Found, recipe: dict[str, Any], seconds: fl
     measured = []
     kept: list[tuple[float, Sample]] = []
     shared = 0.0
+    warm_up = -time.process_time()
     _try(context, found.samples.slice(0, 1))  # Imports and compiling are not part of a sample's cost.
+    warm_up += time.process_time()
     start = time.monotonic()
     for rows in _rounds(found):
         began = time.process_time()
@@ -93,6 +96,7 @@ def estimate(context: Context, found: Found, recipe: dict[str, Any], seconds: fl
         rejects=dict(rejects),
         bytes=size,
         cpu_seconds=cpu + shards * fixed,
+        warm_up_seconds=warm_up,
         encodings=_encodings(context.kernel, kept, found, 0.4 * seconds) if isinstance(context.kernel, Images) else [],
     )
 

@@ -145,7 +145,7 @@ def commit(
         rejects=dict(Counter(reject.reason for reject in rejects)),
         passed_over=passed_over,
         num_classes=num_classes,
-        named_classes=classes is not None,
+        first_classes=(classes or [])[:4],
         input_bytes=sum(shard.input_bytes for shard in plan.shards),
         figures=dict(figures),
         statistics={name: merge(parts) for name, parts in measured.items()},

@@ -88,6 +88,10 @@ def run(job: Job) -> Result:
             manifests[output.uri] = read_manifest(output)
         else:
             numbered = max(labelled) if any(receipt.account.num_classes for receipt in receipts) else 0
+            if work.classes and numbered > len(work.classes):
+                raise PrepError(
+                    f"{output.uri} has the label {numbered - 1}, but its class list names only {len(work.classes):,}."
+                )
             num_classes = max(len(work.classes or ()), numbered)
             manifests[output.uri] = outputs.commit(output, work.plan, receipts, work.classes, num_classes, passed_over)
         print(summary(output.uri, manifests[output.uri]))
@@ -114,7 +118,7 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
         outputs.check_writable(first_look)
         scanned = engine.start_during(scanning)
     count = sum(len(found.samples) for found in scanned.splits.values())
-    say(f"Found {count:,} samples in {input_uri}, read as {scanned.source.description}.")
+    say(f"Found {count:,} sample{'s' * (count != 1)} in {input_uri}, read as {scanned.in_words()}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)
     return [_open(job, scanned, split, split_folder(root, split)) for split in scanned.splits], scanned.passed_over
 

@@ -26,6 +26,14 @@ class Scan:
     source: Source
     splits: dict[str, Found]
     passed_over: int
+    unused: str
+    """One of those files that the user might miss, if there is one."""
+
+    def in_words(self) -> str:
+        others = f", passing over {self.passed_over:,} other file{'s' * (self.passed_over != 1)}" * bool(
+            self.passed_over
+        )
+        return self.source.description + others + f" such as {self.unused}" * bool(others and self.unused)
 
 
 def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable[[int], object] = int) -> Scan:
@@ -47,7 +55,8 @@ def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable
     source, files = recognise(input, job.kernel.kind, job.layout)
     splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}
     if not splits:
-        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.")
+        hint = " Archives inside archives are not opened." * (source.name in ("tar", "zip"))
+        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
     if lacking := [name for name in job.splits or () if name not in splits]:
         has = f"the splits {', '.join(splits)}" if any(splits) else "no splits"
         raise PrepError(f"{input.uri} has no split named {lacking[0]}: it has {has}.")
@@ -55,7 +64,9 @@ def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable
     splits = share_classes(splits, job.class_order, given)
     inputs = list({id(found.inputs): found.inputs for found in splits.values()}.values())
     passed_over = input.passed_over(sum(map(len, inputs))) + sum(found.passed_over for found in splits.values())
-    return Scan(folder, source, {name: splits[name] for name in job.splits or splits}, passed_over)
+    return Scan(
+        folder, source, {name: splits[name] for name in job.splits or splits}, passed_over, input.unused(inputs)
+    )
 
 
 def settle(job: Job, scanned: Scan, found: Found) -> tuple[Found, Settled, dict[str, Any]]:

@@ -19,7 +19,7 @@ def census_of(data: Dataset) -> Census:
 
 
 def class_name(data: Dataset, label: Any) -> str:
-    return data.classes[label] if isinstance(label, int) and data.manifest.named_classes and label >= 0 else str(label)
+    return data.classes[label] if isinstance(label, int) and data.manifest.first_classes and label >= 0 else str(label)
 
 
 def _named(data: Dataset, census: Census, row: int) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def _named(data: Dataset, census: Census, row: int) -> dict[str, Any]:
 def rows_by_class(data: Dataset, census: Census) -> dict[str, int]:
     """Named classes that have no rows are there too."""
     labels, sizes = (values.tolist() for values in class_sizes(census))
-    empty = dict.fromkeys(data.classes, 0) if data.manifest.named_classes else {}
+    empty = dict.fromkeys(data.classes, 0) if data.manifest.first_classes else {}
     return empty | {class_name(data, label): size for label, size in zip(labels, sizes, strict=True)}
 
 

@@ -58,7 +58,8 @@ class Manifest:
     passed_over: int
     """Files in the input that are not samples."""
     num_classes: int
-    named_classes: bool
+    first_classes: list[str]
+    """The first few names. None at all if labels are only numbers."""
     input_bytes: int
     figures: dict[str, int]
     """Totals that the kernel counted along the way."""
@@ -128,7 +129,7 @@ def read_manifest(folder: Folder) -> Manifest:
 
 def read_classes(folder: Folder, manifest: Manifest) -> list[str]:
     """Class names by label. Where the source has only numbers, they are those numbers."""
-    if not manifest.named_classes:
+    if not manifest.first_classes:
         return [str(label) for label in range(manifest.num_classes)]
     classes = read_json(folder, names.CLASSES, list[str])
     if classes is None:

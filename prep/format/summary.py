@@ -70,9 +70,9 @@ def leak_in_words(splits: Sequence[str], samples: int) -> str:
 def _classes(manifest: Manifest) -> str:
     if not manifest.class_sizes:
         return ""
-    return "{:,}, with {:,} to {:,} rows (median {:,})".format(
-        manifest.num_classes, *manifest.class_sizes[::2], manifest.class_sizes[1]
-    )
+    (fewest, median, most), first = manifest.class_sizes, [name[:40] for name in manifest.first_classes]
+    names = f" ({', '.join(first + ['...'] * (manifest.num_classes > len(first)))})" if first else ""
+    return f"{manifest.num_classes:,}{names}, with {fewest:,} to {most:,} rows (median {median:,})"
 
 
 def _spread(manifest: Manifest, column: str, each: str) -> str:

@@ -28,6 +28,9 @@ Episode = Mapping[str, NDArray[Any] | list[Any]]
 _PROBES = 5
 """Fields and shapes are those of most of the first episodes, so that one bad one does not condemn the rest."""
 
+_LARGE = 65504
+"""A field with such values, as timestamps have, would lose its detail in the cast."""
+
 _MOST_MEASURED = 4096
 _MOST_ROW_BYTES = 1 << 30
 _RESERVED = ("steps", "key", "length", "mask", "goal", "episode", "start")
@@ -42,7 +45,7 @@ class Episodes:
     fields: tuple[str, ...] | None = None
     """The arrays to keep. By default all that hold numbers."""
     cast: Literal["float32", "float64", "float16"] = "float32"
-    """The type of floating-point fields. Others keep theirs."""
+    """The type of floating-point fields. Others, and those with values as large as timestamps, keep theirs."""
     transform: Callable[[Arrays], Arrays] | None = None
     """From the kept fields to those to store. Each array has a row for each step, and must keep that."""
     limits: dict[str, float | tuple[float | tuple[float, ...], ...]] = field(default_factory=dict)
@@ -122,8 +125,9 @@ class Episodes:
     def _stored(self, episode: Episode, fields: Sequence[str]) -> Arrays:
         def cast(values: Any) -> NDArray[Any]:
             array = np.asarray(values)
-            with np.errstate(over="ignore"):  # Validation names the value.
-                return array.astype(self.cast, copy=False) if array.dtype.kind == "f" else array
+            if array.dtype.kind != "f" or (array.size and np.abs(array).max() >= _LARGE):
+                return array
+            return array.astype(self.cast, copy=False)
 
         if lacking := [name for name in fields if not isinstance(episode.get(name), np.ndarray)]:
             raise Reject("missing field", lacking[0])
@@ -182,17 +186,18 @@ class _Settled:
     def converter(self, figures: Counter[str]) -> Convert:
         converters = {name: kernel.converter(figures) for name, kernel in self.cameras.items()}
 
-        def convert(episode: Episode, _: bool) -> tuple[Any, ...]:
+        def convert(episode: Episode, measure: bool) -> tuple[Any, ...]:
             arrays = self.asked._stored(episode, self.fields)
             steps = _steps({**arrays, **{name: episode.get(name, []) for name in self.cameras}})
             values = [encode_array(self._validated(column, arrays)) for column in self.arrays]
+            shown = range(min(steps // 2, 32), steps, 64)
             for name, kernel in self.cameras.items():
                 if steps * kernel.row_bytes(0) > _MOST_ROW_BYTES:
                     raise Unusable(f"its {steps:,} frames would take over 1 GB. Store them smaller, or as jpeg.")
                 frames: list[Any] = []
                 for step, frame in enumerate(episode[name]):
                     try:
-                        frames += converters[name](frame, step % 256 == 0)
+                        frames += converters[name](frame, measure and step in shown)
                     except Reject as reject:
                         raise Reject(
                             f"frame {reject.reason}", f"{name}, step {step}. {reject.detail}".strip()
@@ -208,6 +213,9 @@ class _Settled:
             raise Reject("missing field", name)
         if array.shape[1:] != column.shape[1:]:
             raise Reject("unsteady shape", f"{name} has steps of shape {array.shape[1:]}, not {column.shape[1:]}")
+        if array.dtype.kind == np.dtype(column.dtype).kind == "f":
+            with np.errstate(over="ignore"):
+                array = array.astype(column.dtype, copy=False)
         flat = array.reshape(len(array), -1)
         if array.dtype.kind not in "biuf":
             raise Reject("unsteady type", f"{name} is {array.dtype}, not {column.dtype}")

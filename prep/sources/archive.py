@@ -46,6 +46,11 @@ class Members:
     def table(self, file: dict[str, Any]) -> pa.Table:
         """The images in the archive's order. Its `others` column holds, in its first row, the members left over."""
         names = sorted(self.images, key=self.images.__getitem__)
+        if self._texts:  # In a WebDataset, 0.seg.png belongs to 0.jpg.
+            stems = {name.rpartition(".")[0] for name in names}
+            names = [
+                n for n in names if (key := re.sub(r"\.[^/]*$", "", n)) == n.rpartition(".")[0] or key not in stems
+            ]
         numbers = {
             name: pa.array([self.images[n][i] for n in names], pa.int64()) for i, name in enumerate(self._columns)
         }
@@ -95,7 +100,7 @@ def scan_archives(input: Input, files: pa.Table, scan: Callable[[pa.Table], pa.T
         if input.natural and "block" not in members.column_names:
             members = members.take(natural_order(_keys(members)))
         by_folder = "cls" not in members.column_names or members["cls"].null_count == len(members)
-        parts = organise(replace(input, splits=()) if outer else input, members, members["member"], by_folder)
+        parts = organise(replace(input, splits=()) if outer else input, members, _paths(members), by_folder)
         passed_over += len(members) - sum(len(samples) for samples, _ in parts.values())
         for inner, (samples, classes) in parts.items():
             texts = {kind: samples[kind] for kind in SIDECARS if kind in samples.column_names}
@@ -107,6 +112,16 @@ def scan_archives(input: Input, files: pa.Table, scan: Callable[[pa.Table], pa.T
                 texts["cls"] = typed(texts["cls"].fill_null(""), f"cls in {input.uri}")
             splits[outer or inner], passed_over = carry(found, pa.table(texts), None, input.uri), 0
     return splits
+
+
+def _paths(members: pa.Table) -> Any:
+    """ImageNet has an archive for each class: n01440764.tar holds n01440764_18.JPEG."""
+    starts = pc.replace_substring_regex(members["member"], "_[^_]*$", "")
+    stems = pc.replace_substring_regex(members["file"].cast(pa.large_string()), r"^.*/|\.[^/]*$", "")
+    classes = pc.and_(pc.equal(starts, stems), pc.match_substring_regex(stems, r"^n\d{8}$"))
+    if not pc.all(classes).as_py():
+        return members["member"]
+    return pc.binary_join_element_wise(stems, members["member"], pa.scalar("/", pa.large_string()))
 
 
 def _keys(samples: pa.Table) -> Any:

@@ -35,12 +35,13 @@ def find_column(names: list[str], asked: str, place: str, flag: str) -> str:
 def carry(found: Found, table: pa.Table, label: str | None, place: str, classes: list[str] | None = None) -> Found:
     """`found`, with each column of `table` stored beside the image. `classes` names a label that is a number."""
     by_plain = {plain(name): name for name in reversed(table.column_names)}
+    asked = bool(label)
     if label:
         label = find_column(table.column_names, label, place, "--label-column")
     else:
         label = next((by_plain[name] for name in _LABEL_NAMES if name in by_plain), None)
     if label:
-        found = _labelled(found, _storable(table[label]), f"{label} in {place}", classes)
+        found = _labelled(found, _storable(table[label]), f"{label} in {place}", classes, asked)
     taken = {"image", "key", "label"}
     for name in (name for name in table.column_names if name != label):
         values, stored = _storable(table[name]), name
@@ -75,7 +76,7 @@ def _storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return typed(text, "") if kind == pa.uint64() else text
 
 
-def _labelled(found: Found, values: Any, place: str, classes: list[str] | None) -> Found:
+def _labelled(found: Found, values: Any, place: str, classes: list[str] | None, asked: bool) -> Found:
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
         if not pc.all(pc.and_(pc.equal(pc.floor(values), values), pc.is_finite(values))).as_py():  # A quantity.
@@ -83,9 +84,10 @@ def _labelled(found: Found, values: Any, place: str, classes: list[str] | None) 
             return _with(with_problem(found, pc.is_null(values), "no label"), column, values.fill_null(0))
         values = values.cast("int64")
     if pa.types.is_large_string(values.type):
-        values = pc.if_else(pc.equal(values, ""), None, values)
+        values = pc.if_else(pc.equal(values, ""), None, pc.utf8_normalize(values, "NFC"))
         classes = pc.unique(values).drop_null().to_pylist()
-        _check_names(classes, values, place)
+        if not asked:
+            _check_names(classes, place)
         values = pc.index_in(values, pa.array(classes, pa.large_string()))
     elif classes is not None:
         found = replace(found, fixed_classes=True)
@@ -95,15 +97,16 @@ def _labelled(found: Found, values: Any, place: str, classes: list[str] | None) 
     return _with(found, LABEL, values.cast("int64").fill_null(-1))
 
 
-def _check_names(classes: list[str], values: Any, place: str) -> None:
+def _check_names(classes: list[str], place: str) -> None:
     """Either slip would renumber every class without a word."""
+    remedy = "Correct that, or pass --label-column to take each value for a class as it is."
     words = [name for name in classes if not re.fullmatch(r"[-+]?\d+(\.\d*)?", name)]
-    if words and pc.sum(pc.is_in(values, pa.array(words, pa.large_string()))).as_py() < len(values) / 4 > len(words):
-        raise PrepError(f"The column {place} holds numbers, but also {words[0]!r}. Correct that value, or empty it.")
+    if 0 < len(words) < len(classes) / 2:
+        raise PrepError(f"The column {place} holds numbers, but also {words[0]!r}. {remedy}")
     spellings = Counter(name.casefold() for name in classes if len(name) > 1)
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
         twins = [name for name in alike if name.casefold() == alike[0].casefold()]
-        raise PrepError(f"The column {place} holds both {twins[0]!r} and {twins[1]!r}. Spell each class one way.")
+        raise PrepError(f"The column {place} holds both {twins[0]!r} and {twins[1]!r}. {remedy}")
 
 
 def with_problem(found: Found, mask: Any, reason: str) -> Found:

@@ -15,6 +15,9 @@ _LABEL = CARRIED + LABEL.name
 
 def share_classes(splits: dict[str, Found], order: str, given: list[str] | None) -> dict[str, Found]:
     """The splits, relabelled by one list: `given`, or their own classes in natural or text order."""
+    known = given or [name for found in splits.values() for name in found.classes or ()]
+    if known and not any(found.fixed_classes for found in splits.values()):
+        splits = {split: _named(found, known) for split, found in splits.items()}
     lists = [found.classes for found in splits.values() if found.classes is not None]
     names = list(dict.fromkeys(name for classes in lists for name in classes))
     if given is not None:
@@ -32,8 +35,26 @@ def share_classes(splits: dict[str, Found], order: str, given: list[str] | None)
         if found.classes is None:
             return found if given is None or LABEL not in found.columns else replace(found, classes=given)
         # The last entry keeps -1, which some sources give to a sample that has no label.
-        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[found.samples[_LABEL].to_numpy()]
+        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[
+            np.maximum(-1, found.samples[_LABEL].to_numpy())
+        ]
         samples = found.samples.set_column(found.samples.column_names.index(_LABEL), _LABEL, pa.array(labels))
         return replace(found, samples=samples, classes=names)
 
     return {split: relabelled(found) for split, found in splits.items()}
+
+
+def _named(found: Found, known: list[str]) -> Found:
+    """Labels that are numbers are names too if the other list's are, or else places in that list."""
+    if found.classes is not None or LABEL not in found.columns or _LABEL not in found.samples.column_names:
+        return found
+    labels = found.samples[_LABEL].to_numpy()
+    if not any(name.isdecimal() for name in known):
+        if labels.max() >= len(known):
+            raise PrepError(f"The input has the label {labels.max()}, but its class list names only {len(known):,}.")
+        return replace(found, classes=known)
+    numbers = np.unique(labels[labels >= 0])
+    spelt = {str(int(name)): name for name in known if name.isdecimal()}
+    places = pa.array(np.where(labels >= 0, numbers.searchsorted(labels), -1))
+    samples = found.samples.set_column(found.samples.column_names.index(_LABEL), _LABEL, places)
+    return replace(found, samples=samples, classes=[spelt.get(name, name) for name in map(str, numbers.tolist())])

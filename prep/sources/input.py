@@ -87,6 +87,22 @@ class Input:
             return 0
         return max(0, (self._listed[2] if "_listed" in vars(self) else len(self.folder.peek())) - used)
 
+    def unused(self, used: list[pa.Table]) -> str:
+        """An image or a table in the listing that is not among these files."""
+        if "_listed" not in vars(self) or self.file:
+            return ""
+        for listing in (named(self.others, r"(?i)\.(csv|tsv|jsonl?|txt|xml|mat)$"), self.images):
+            probes = pa.concat_arrays(
+                [chunk[:: len(chunk) // 50 + 1] for chunk in listing["file"].chunks]
+                or [pa.array([], pa.large_string())]
+            )
+            left = set(probes.to_pylist())
+            for table in used if left else ():
+                left -= set(table["file"].filter(pc.is_in(table["file"], probes)).to_pylist())
+            if left:
+                return str(min(left))
+        return ""
+
     def stat(self, *files: str) -> pa.Table:
         """Those of the named files that exist, as a listing, without listing the folder."""
         found = {file: entry for file in files if (entry := self.folder.stat(file))}

@@ -1,6 +1,7 @@
 """Finding the files that a list names, wherever its paths start from."""
 
 import posixpath
+import re
 from collections import Counter
 from typing import Any
 
@@ -35,15 +36,18 @@ def elsewhere(folder: Folder, paths: Any) -> Folder | None:
 def find_files(paths: Any, files: Any, beside: str, place: str) -> pa.ChunkedArray:
     """For each path, its index in `files`, or null. `beside` is the list's own folder among them, with its slash.
 
-    One rule serves the whole list: drop so many leading folders, then add a prefix and an extension. It is the
-    rule that finds most of a few paths.
+    One rule serves the whole list: take off one start, then add a prefix and an extension. It is the rule that
+    finds most of a few paths. Only another machine's root may be swapped for a folder here: `cat/1.jpg` is never
+    `dog/1.jpg`.
     """
     probes = [path for i in range(0, len(paths), max(1, len(paths) // _PROBES)) if (path := paths[i].as_py())]
     if pc.all(pc.is_in(pa.array([beside + path for path in probes], files.type), files)).as_py():
-        drop, prefix, suffix = 0, beside, ""
+        drop, prefix, suffix = "", beside, ""
     else:
         drop, prefix, suffix = _best_rule(probes, files, beside, place)
-    wanted = pc.replace_substring_regex(paths, f"^([^/]*/){{{drop}}}", "", max_replacements=1) if drop else paths
+    wanted = (
+        pc.if_else(pc.starts_with(paths, drop), pc.utf8_slice_codeunits(paths, len(drop)), paths) if drop else paths
+    )
     before, after, nothing = (pa.scalar(text, files.type) for text in (prefix, suffix, ""))
     wanted = pc.binary_join_element_wise(before, wanted, after, nothing)
     found = pc.index_in(wanted, files)
@@ -55,7 +59,7 @@ def _folded(paths: Any) -> Any:
     return pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
 
 
-def _best_rule(probes: list[str], files: Any, beside: str, place: str) -> tuple[int, str, str]:
+def _best_rule(probes: list[str], files: Any, beside: str, place: str) -> tuple[str, str, str]:
     names = _folded(pc.replace_substring_regex(files, "^.*/", ""))
     stems = pc.replace_substring_regex(names, r"\.[^.]*$", "")
     folded = _folded(pa.array(probes, files.type))
@@ -65,20 +69,22 @@ def _best_rule(probes: list[str], files: Any, beside: str, place: str) -> tuple[
     for file, low in zip(close.to_pylist(), _folded(close).to_pylist(), strict=True):
         for own, suffix in ((low, ""), (posixpath.splitext(low)[0], posixpath.splitext(file)[1])):
             by_name.setdefault(own.rpartition("/")[2], []).append((file.split("/"), own.split("/"), suffix))
-    votes: Counter[tuple[int, str, str]] = Counter()
-    for path in folded.to_pylist():
+    votes: Counter[tuple[str, str, str]] = Counter()
+    for written, path in zip(probes, folded.to_pylist(), strict=True):
         parts = path.split("/")
         for spelt, own, suffix in by_name.get(parts[-1], ()):
             for kept in range(1, len(posixpath.commonprefix([parts[::-1], own[::-1]])) + 1):
-                votes[len(parts) - kept, "".join(f"{part}/" for part in spelt[:-kept]), suffix] += 1
+                drop, prefix = ("".join(f"{part}/" for part in start[:-kept]) for start in (written.split("/"), spelt))
+                if not drop or prefix in ("", beside) or re.match(r"/|~|\w+:", drop):
+                    votes[drop, prefix, suffix] += 1
     if not votes:
         raise PrepError(f"None of the files that {place} names, such as {probes[0]}, is in or below its folder.")
     stem = posixpath.splitext(posixpath.basename(place))[0].lower()
 
-    def merit(rule: tuple[int, str, str]) -> tuple[int, int, bool, bool]:
+    def merit(rule: tuple[str, str, str]) -> tuple[int, int, bool, bool]:
         return (
             votes[rule],
-            -rule[0],
+            -len(rule[0]),
             rule[1] == beside,
             any(part and part in stem for part in rule[1].lower().split("/")),
         )

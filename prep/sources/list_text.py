@@ -75,6 +75,8 @@ def _delimited(head: list[Line], rest: Iterator[Line], place: str, path_column: 
     start = list(islice(rows, _HEAD_LINES))
     width = max(len(cells) for _, cells in start)
     path = next((i for i, cell in enumerate(start[0][1]) if _PATH.search(cell)), 0)
+    if separator == " " and above and len(above[-1]) == width - 1 > 3:  # CelebA names every column but the first.
+        above[-1] = ["path", *above[-1]]
     header = next((cells for cells in above[::-1] if _is_header(cells, start, path, separator)), None)
     names = _names(header, max(width, len(header or ())), path, place)
     batches, rows = [], chain(start, rows)

@@ -59,7 +59,9 @@ def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
                 "",
             )
         ):
-            raise PrepError(f"{input.folder.uri}/{name} lists {line!r}, but no such shape is beside it.")
+            raise PrepError(
+                f"{input.folder.uri}/{name} lists {line!r}, but no .xyz, .ply or .npy of that name is beside it."
+            )
         listed[shape] = shapes[shape]
     return listed
 

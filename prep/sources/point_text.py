@@ -45,10 +45,25 @@ def read_numbers(data: Bytes, name: str, single: bool = False) -> NDArray[np.flo
             values = np.loadtxt(io.StringIO(text), comments="#", skiprows=first, ndmin=2)
     except ValueError:
         raise Reject("not numbers", f"{name}, {_first_bad_line(text, first)}") from None
+    for number, words in enumerate(head[:first], 1):
+        if len(words) == values.shape[1] and 2 * sum(map(bool, map(_NUMBER.fullmatch, words))) >= len(words):
+            raise Reject("not numbers", f"{name}, line {number}, is neither a header nor numbers: {' '.join(words)!r}")
     counts = [int(words[0]) for words in head[:first] if len(words) == 1 and words[0].isdecimal()]
     if counts and counts[-1] != len(values):
         raise Reject("mismatched lengths", f"{name} promises {counts[-1]:,} points, but holds {len(values):,}")
-    return values
+    return values[:, _by_header(head[:first], values.shape[1])]
+
+
+def _by_header(lines: list[list[str]], width: int) -> list[int]:
+    """The columns, with those that a header names x, y, z and nx, ny, nz first. pandas leaves its index unnamed."""
+    for words in lines[::-1]:
+        names = [name for word in words if (name := re.sub(r"[(\[].*|[\W_]|ormal", "", word.lower()))]
+        if len(names) in (width, width - 1):
+            names = [""] * (width - len(names)) + names
+            known = [names.index(name) for name in ("x", "y", "z", "nx", "ny", "nz") if name in names]
+            if len(known) in (3, 6):
+                return known + [i for i in range(width) if i not in known]
+    return list(range(width))
 
 
 def _first_bad_line(text: str, first: int) -> str:

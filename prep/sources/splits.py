@@ -1,14 +1,17 @@
 """Telling train from test, by the names of folders and files."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.sources.input import Input
 from prep.sources.natural import in_natural_order
-from prep.sources.source import Found
+from prep.sources.source import CARRIED, Found
 
 _WORD = r"(?:train(?:ing|val)?|val(?:id|idation)?|test(?:ing)?|dev|eval|t10k)"
 _FOLDER = re.compile(rf"(?i:(?:[a-z0-9]+[-_ ])*{_WORD})(?:[A-Z]|\d+|[-_ ](?i:[a-z]|\d+|set|data|images?|imgs))?")
@@ -19,15 +22,29 @@ _IN_FILE = re.compile(rf"(?<![A-Za-z])(?i:{_WORD})[AB]?(?![A-Za-z])")
 def split_folders(names: set[str]) -> set[str]:
     """Those of some sibling folders that are named as splits.
 
-    A name with a prefix, such as seg_train, counts only if all have the same one: bullet_train is a class.
+    A name with a prefix, such as seg_train, counts only beside another with that prefix: bullet_train is a class.
     """
-    prefixes = {_IN_FILE.split(name)[0].lower() for name in names}
-    pattern = _FOLDER if len(names) > 1 and len(prefixes) == 1 else _PLAIN
-    return {name for name in names if pattern.fullmatch(name)}
+    prefixes = {name: _IN_FILE.split(name)[0].lower() for name in names if _FOLDER.fullmatch(name)}
+    shared = Counter(prefixes.values())
+    return {name for name, prefix in prefixes.items() if _PLAIN.fullmatch(name) or shared[prefix] > 1}
+
+
+def by_split_column(found: Found) -> dict[str, Found]:
+    """A table whose `split` column says train or test is several data sets."""
+    for column in found.columns:
+        if column.encoding == "text" and column.name.lower() in ("split", "set", "subset", "partition"):
+            values = found.samples[CARRIED + column.name]
+            names = set(values.unique().to_pylist())
+            if len(names) > 1 and split_folders(names) == names:
+                return {
+                    name: replace(found, samples=found.samples.filter(pc.equal(values, name))) for name in sorted(names)
+                }
+    return {"": found}
 
 
 def each_split(input: Input, files: pa.Table, scan: Callable[[pa.Table], Found]) -> dict[str, Found]:
-    return {name: scan(own) for name, own in split_files(input, files).items()}
+    splits = {name: scan(own) for name, own in split_files(input, files).items()}
+    return by_split_column(splits[""]) if "" in splits and input.splits != () else splits
 
 
 def split_files(input: Input, files: pa.Table) -> dict[str, pa.Table]:
@@ -41,7 +58,7 @@ def split_files(input: Input, files: pa.Table) -> dict[str, pa.Table]:
         example = next(path for path, split in zip(paths, splits, strict=True) if split)
         raise PrepError(
             f"In {input.uri}, {example} is named as part of a split, but {paths[splits.index('')]} is not. "
-            "Name the splits to build with --splits, or pass --splits alone to make one data set of it all."
+            "Give one file as --input, name the splits to build with --splits, or pass --splits alone to join all."
         )
     return {name: files.filter(pa.array([split == name for split in splits])) for name in sorted(set(splits) - {""})}
 

@@ -49,7 +49,7 @@ class Augment:
             images.index_copy_(0, mirrored, images.index_select(0, mirrored).flip(-1))
         if self.column.holds_pixels and self.dtype != torch.uint8:
             shift, scale = shift_and_scale(self.column.mean, self.column.std)
-            images = images.float()
+            images = device.empty(images.shape, torch.float32).copy_(images)
             if shift.any():
                 images.sub_(device.send(shift))
             images.div_(device.send(scale))

@@ -35,7 +35,6 @@ def decode_all(packed: NDArray[np.uint8], out: NDArray[np.uint8], shape: tuple[i
 
 
 def main() -> None:
-    os.nice(10)  # Where they share a core, the training loop goes first.
     memory = np.frombuffer(mmap.mmap(int(sys.argv[1]), 0), np.uint8)
     while request := os.read(0, REQUEST.size):
         out, packed, *shape, planar = REQUEST.unpack(request)

@@ -1,13 +1,15 @@
 """Choosing the device, and getting arrays onto it while the last step still runs."""
 
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.machine import local_ranks, usable_memory
@@ -83,13 +85,23 @@ class Device:
     def send(self, value: Any) -> Any:
         """An array as a tensor there; anything else as it is. Use within `aside`."""
         if isinstance(value, Repeated):
-            return (
-                self.send(value.values).index_select(0, self.send(value.index.ravel())).unflatten(0, value.index.shape)
-            )
+            return self.rows(self.send(value.values), value.index.ravel()).unflatten(0, value.index.shape)
         if not isinstance(value, np.ndarray):
             return value
         tensor = torch.from_numpy(value)
         return tensor.pin_memory().to(self.torch, non_blocking=True) if self.is_cuda else tensor.to(self.torch)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """On the CPU it is NumPy's memory, which has huge pages. torch's takes a fault for every 4 KB of a batch."""
+        if self.torch.type != "cpu":
+            return torch.empty(shape, dtype=dtype, device=self.torch)
+        return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
+
+    def rows(self, values: torch.Tensor, index: NDArray[np.int64]) -> torch.Tensor:
+        """`values[index]`."""
+        return torch.index_select(
+            values, 0, self.send(index), out=self.empty((len(index), *values.shape[1:]), values.dtype)
+        )
 
     @contextmanager
     def aside(self) -> Iterator[Any]:

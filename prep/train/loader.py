@@ -104,12 +104,9 @@ class Loader(Stream):
     def _finish(self, arrays: Batch, picked: Picked, sizes: list[int]) -> tuple[list[Batch], Any]:
         with self._device.aside() as done:
             tensors = {name: self._device.send(value) for name, value in arrays.items()}
-            if self._resident:
-                rows = self._device.send(picked.rows)
-                for name, whole in self._resident.items():
-                    tensors[name] = (
-                        [whole[i] for i in picked.rows] if isinstance(whole, list) else whole.index_select(0, rows)
-                    )
+            for name, whole in (self._resident or {}).items():
+                listed = isinstance(whole, list)
+                tensors[name] = [whole[i] for i in picked.rows] if listed else self._device.rows(whole, picked.rows)
             for augment in self._augments:
                 tensors[augment.column.name] = augment(tensors[augment.column.name], picked, self._device)
             if isinstance(self._sampling, Windows):
@@ -145,7 +142,7 @@ class Loader(Stream):
                         continue
                     part = device.send(value)
                     if name not in whole:
-                        whole[name] = part.new_empty((rows, *part.shape[1:]))
+                        whole[name] = device.empty((rows, *part.shape[1:]), part.dtype)
                     whole[name][first : first + len(part)] = part
         self.close()
         return whole

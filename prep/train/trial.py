@@ -1,6 +1,7 @@
 """`prep.doctor`: try a training step at growing batch sizes, and say what holds it back."""
 
 import gc
+import math
 import os
 import threading
 import time
@@ -21,7 +22,7 @@ from prep.machine import usable_memory
 from prep.train.dataset import Dataset
 from prep.train.device import why_no_cuda
 from prep.train.loader import Loader
-from prep.train.stages import measure_stages
+from prep.train.stages import Stages, measure_stages
 
 Step = Callable[[dict[str, Any]], object]
 
@@ -33,6 +34,7 @@ _WAITING = 0.1
 _REMEDIES = {
     "read": "reading is the slowest stage: move nearer the storage, enlarge the cache, or store jpeg",
     "decode": "decoding is the slowest stage: add CPUs, store raw, or pass resident=True",
+    "gather": "the step is quicker than making its batch: use larger batches, more CPUs, or resident=True",
     "copy": "copying is the slowest stage: store smaller images, or pass resident=True",
 }
 
@@ -89,7 +91,8 @@ def doctor(
             with Loader(data, size, device=device, drop_last=True, **options) as loader:
                 if not len(loader):
                     break
-                supply = stages.rates["read"] * loader.num_samples / len(data) if not options.get("resident") else 1e18
+                per_row = loader.num_samples / len(data)
+                supply = math.inf if options.get("resident") else stages.rates["read"] * per_row
                 trials.append(trial := _trial(step, loader, seconds, supply, places))
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not any(
@@ -112,13 +115,15 @@ def doctor(
         raise PrepError(
             f"No batch of {batch_sizes[0]} {'fits in memory' if full else 'can be filled'}. Pass smaller batch_sizes."
         )
-    finding, reason = _judge(trials, stages.slowest, places, expect_gpu)
+    finding, reason = _judge(trials, stages, per_row, places, expect_gpu)
     diagnosis = Diagnosis(trials, full, finding, f"Training is {finding}: {reason}.")
     print(diagnosis.verdict)
     return diagnosis
 
 
-def _judge(trials: list[Trial], slowest: str, places: Counter[str], expect_gpu: bool) -> tuple[str, str]:
+def _judge(
+    trials: list[Trial], stages: Stages, per_row: float, places: Counter[str], expect_gpu: bool
+) -> tuple[str, str]:
     if expect_gpu and places["cpu"] >= places.total() / 2:
         cause = why_no_cuda() or "a GPU is there, but the step computes on the CPU, so move the model to it"
         return "not on the GPU at all", cause.replace(". ", "; ")
@@ -127,6 +132,7 @@ def _judge(trials: list[Trial], slowest: str, places: Counter[str], expect_gpu: 
     epoch = time_in_words(3600 * best.epoch_hours)
     pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time, and an epoch takes {epoch}"
     if best.waiting_share > _WAITING:
+        slowest = stages.slowest if fastest > 0.5 * per_row * stages.rates[stages.slowest] else "gather"
         return "bound by data", f"{pace}; {_REMEDIES[slowest]}"
     return "bound by compute", f"{pace}, so only a faster step or device will help"
 
