@@ -121,7 +121,9 @@ class Drill:
             while self._drivers:
                 self._drivers.pop().kill()
         assert not partial, f"a listing showed {partial[0]} shards and no marker"
-        assert not completes or self._stored() == self._expected
+        if completes:
+            differing = {name for name, _ in self._stored().items() ^ self._expected.items()}
+            assert not differing, sorted(differing)
 
     def _set(self, fault):
         self._proxy.fault = fault or (lambda *_: None)

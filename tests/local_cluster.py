@@ -11,6 +11,7 @@ import psutil
 _QUICK = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
+    "worker_niceness": 0,  # At the usual 15, workers all but stop while anything else keeps the machine busy.
     # Ray's defaults take 15 s or more to declare a node dead.
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 300,

@@ -1,0 +1,104 @@
+"""Scaling, the driver's pace, and the cost of a lost node, on a local cluster of one-CPU nodes.
+
+Times are those of the receipts' files, so starting processes and planning are left out.
+"""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
+from benchmarks.inputs import face_records
+from tests.local_cluster import LocalCluster
+
+_IMAGES, _SHARDS = 120_000, 40
+
+_TINY_SHARDS = """
+import json, sys, time
+import prep
+from prep.build import ray_engine, schedule
+
+real, ends = ray_engine.run_on_ray, []
+
+def timed(contexts, tasks, *rest):
+    lasts = {task.shards[-1].name: len(task.shards) for task in tasks}
+    for number, receipt in real(contexts, tasks, *rest):
+        if receipt.shard.name in lasts:
+            ends.append((time.perf_counter(), time.process_time(), lasts[receipt.shard.name]))
+        yield number, receipt
+
+ray_engine.run_on_ray = timed
+if sys.argv[3] == "alone":
+    schedule._LEAST_TASK_SECONDS = 0
+prep.run(prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Images(width=8, height=8), shard_rows=1))
+print(json.dumps(ends))
+"""
+
+
+def _job(bench: Bench) -> list[str]:
+    count = bench.count(_IMAGES)
+    flags = ["--input", face_records(bench, count), "--output", bench.fresh(), "--shard-rows", -(-count // _SHARDS)]
+    return list(map(str, [*GLINT, *flags]))
+
+
+def _finish_times(bench: Bench) -> list[float]:
+    return sorted(path.stat().st_mtime for path in Path(bench.data, "out/_prep/receipts").glob("*.json"))
+
+
+def two_nodes(bench: Bench) -> Iterator[Row]:
+    with LocalCluster() as cluster:
+
+        def images_a_second(nodes: int) -> float:
+            cluster.kill(*cluster.nodes[nodes:])
+            cluster.grow_to(nodes)
+            run(*_job(bench))
+            times = _finish_times(bench)
+            steady = times[5:]  # By then both workers have done their imports.
+            return bench.count(_IMAGES) / len(times) * (len(steady) - 1) / (steady[-1] - steady[0])
+
+        rates = bench.race({"one": lambda: images_a_second(1), "two": lambda: images_a_second(2)})
+    detail = f"{rates['two']:,.0f} against {rates['one']:,.0f} images/s"
+    yield Row("Two one-CPU nodes against one", rates["two"] / rates["one"], "x", detail, at_least=1.8)
+
+
+def tiny_shards(bench: Bench) -> Iterator[Row]:
+    """The workers share this machine with the driver, so the driver's own limit is given by its CPU time."""
+    with LocalCluster() as cluster:
+        cluster.grow_to(2)
+        for grouping, count in (("together", bench.count(5000)), ("alone", bench.count(1500))):
+            ends = np.array(run(PYTHON, "-c", _TINY_SHARDS, face_records(bench, count), bench.fresh(), grouping).said)
+            ends = ends[len(ends) // 10 :]
+            (seconds, cpu, _), shards, tasks = ends[-1] - ends[0], ends[1:, 2].sum(), len(ends) - 1
+            detail = f"{tasks / seconds:,.0f} Ray tasks/s; {1000 * cpu / tasks:.1f} ms of the driver's CPU a task"
+            if grouping == "together":
+                yield Row(f"{count:,} shards of one row", shards / seconds, " shards/s", detail, at_least=100)
+            else:
+                measure = f"{count:,} such shards, each made a Ray task, per second of the driver's CPU"
+                yield Row(measure, tasks / cpu, " tasks", detail, at_least=100)
+
+
+def lost_node(bench: Bench) -> Iterator[Row]:
+    """How much later the job ends than if the other node had taken over the work just where it stood."""
+    with LocalCluster() as cluster:
+
+        def shards_lost() -> float:
+            cluster.grow_to(2)
+            with subprocess.Popen(_job(bench), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
+                while len(_finish_times(bench)) < _SHARDS // 2 and job.poll() is None:
+                    time.sleep(0.05)
+                killed = time.time()
+                cluster.kill(cluster.nodes[0])
+            assert job.returncode == 0
+            after = [when for when in _finish_times(bench) if when > killed]
+            shard_seconds = float(np.median(np.diff(after)))
+            # The two shards in flight were, on average, half built.
+            return (after[-1] - killed) / shard_seconds - len(after) + 1
+
+        lost = bench.race({"lost": shards_lost})["lost"]
+    yield Row("Losing one of two one-CPU nodes", lost, " shards' time", "death is noticed in about 2 s", at_most=1)
+
+
+MEASUREMENTS = [two_nodes, tiny_shards, lost_node]
