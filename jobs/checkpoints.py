@@ -15,10 +15,11 @@ class Checkpoint:
         self._path, self._parts, self._signalled = path, parts, False
         # Ranks agree to stop on the CPU, so that asking never waits for the GPU.
         self._ranks = distributed.new_group(backend="gloo") if distributed.is_initialized() else None
+        path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
+            print(f"Resuming from {path}. To start afresh, delete it or pass another --checkpoint.")
             for name, state in torch.load(path, map_location="cpu").items():
                 parts[name].load_state_dict(state)
-            print(f"Resuming from {path}.")
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "_signalled", True))
 

@@ -34,7 +34,7 @@ def main(
         distributed.init_process_group("gloo" if device == "cpu" else "nccl")
         trained = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
-    saved = Checkpoint(checkpoint, model=model, optimizer=optimizer, loader=loader)
+    saved = Checkpoint(checkpoint, loader=loader, model=model, optimizer=optimizer)
     stop = False
     while loader.epoch < epochs and not stop:
         epoch, losses = loader.epoch, []

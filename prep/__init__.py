@@ -4,6 +4,7 @@ Names are imported on first use, so that reading a data set needs no Ray, and pr
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,4 +54,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    with_torch = {"Loader", "Unpaired", "doctor"}
+    return sorted({*globals(), *_HOMES} - (set() if find_spec("torch") else with_torch))

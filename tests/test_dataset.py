@@ -108,3 +108,10 @@ def test_what_is_not_a_finished_data_set_says_what_it_is(faces, tmp_path, out):
     assert f"{out} is unfinished" in refusal()
     assert "does not exist" in refusal(tmp_path / "no")
     assert "not a data set" in refusal(faces)
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.rename(path.with_name("x.parquet"))])
+def test_the_decoder_notices_what_ray_would_not(prepared, out, spoil):
+    spoil(shard := shards(shutil.copytree(prepared, out))[3])
+    with pytest.raises(prep.PrepError, match=shard.name):
+        prep.decoder(out)

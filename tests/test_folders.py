@@ -62,7 +62,7 @@ def test_links_are_followed_but_not_in_loops_and_a_dead_one_is_a_reject(tmp_path
     (source / "a/up").symlink_to(source)
     (source / "a/dead.png").symlink_to(tmp_path / "nothing")
     assert by_key(build(source, out)) == {"a/1.png": 0, "b/2.png": 1}
-    assert prep.Dataset(out).manifest.rejects == {"empty": 1}
+    assert prep.Dataset(out).manifest.rejects == {"broken link": 1}
 
 
 def test_a_flat_folder_has_no_labels(tmp_path, out):

@@ -103,7 +103,7 @@ def test_each_pass_is_the_next_epoch_also_after_a_break(prepared):
     epochs = [keys(whole) for _ in range(4)]
     assert len(set(map(tuple, epochs))) == 4 and all(sorted(epoch) == sorted(epochs[0]) for epoch in epochs)
     assert [keys(islice(broken, stop)) for stop in (1, 15, 3)] == [epochs[0][:16], epochs[1], epochs[2][:48]]
-    assert keys(broken) == epochs[3]
+    assert broken.epoch == 3 and keys(broken) == epochs[3]
     broken.set_epoch(1)
     assert keys(broken) == epochs[1] != keys(loader(prepared, seed=1))
 
@@ -209,7 +209,7 @@ def test_without_cuda_the_cause_is_named(prepared, monkeypatch, built, visible, 
 @pytest.mark.parametrize(
     "options",
     [{"batch_size": 0}, {"crop": 40}, {"crop": (8, 8)}, {"rank": 1}, {"rank": 2, "world_size": 2}, {"columns": ["x"]},
-     {"dtype": torch.int32}, {"device": "gpu"}],
+     {"dtype": torch.int32}, {"device": "gpu"}, {"device": "xla"}],
 )  # fmt: skip
 def test_bad_options_are_refused(prepared, options):
     with pytest.raises(prep.PrepError):

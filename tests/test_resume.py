@@ -146,6 +146,10 @@ def test_overwrite_removes_only_what_prep_wrote_and_only_for_a_sound_job(faces, 
     before = stored(write(build(faces, out, **SMALL), mine))
     with pytest.raises(prep.PrepError, match="Found none"):
         build(write(tmp_path / "in", {"x.doc": b""}), out, overwrite=True, **SMALL)
+    with pytest.raises(prep.PrepError, match="None of the samples tried"):
+        build(write(tmp_path / "in", {"x.jpg": b""}), out, overwrite=True, **SMALL)
+    with pytest.raises(prep.PrepError, match="but the first image is"):
+        build(write(tmp_path / "in", {"y.png": swatch(1), "z.png": swatch(1, (9, 9))}), out, overwrite=True)
     assert stored(out) == before
     assert stored(build(faces, out, overwrite=True, **FEW)) == stored(build(faces, tmp_path / "clean", **FEW)) | mine
 

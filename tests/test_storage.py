@@ -170,3 +170,12 @@ soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=1)
 facts = {json.dumps({"Version": 1, "SecretAccessKey": "secret", "SessionToken": "token"})}
 print(json.dumps(facts | {{"AccessKeyId": open(sys.argv[1]).read(), "Expiration": soon.isoformat()}}))
 """
+
+
+def test_an_outage_is_told_of(s3, proxy, monkeypatch, caplog):
+    monkeypatch.setattr(s3_client, "_QUIET_SECONDS", 0)
+    s3_client._warn.cache_clear()
+    s3.put("a", b"data")
+    faults = iter(["503"] * 3)
+    proxy.fault = lambda *_: next(faults, None)
+    assert open_folder(s3.uri).read("a") == b"data" and "Still trying" in caplog.text

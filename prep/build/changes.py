@@ -1,6 +1,5 @@
 """How a job differs from the one that planned its output."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ from prep.build.plan import Plan, content_of, fingerprint, load_inputs
 from prep.errors import PrepError
 from prep.sources.source import Found
 from prep.storage.folder import Folder
+from prep.words import some
 
 _REMEDY = "Choose another output, or pass --overwrite."
 
@@ -47,9 +47,3 @@ def _differences(before: pa.Table, after: pa.Table) -> str:
     return "; ".join(
         f"{kind} {some(files.sort()[:3].to_pylist(), len(files))}" for kind, files in found.items() if len(files)
     )
-
-
-def some(names: Iterable[str], count: int) -> str:
-    """The first few of `count` names."""
-    shown = list(names)[:3]
-    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")

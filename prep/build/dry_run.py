@@ -3,7 +3,6 @@
 import time
 
 from prep.build import local_engine
-from prep.build.changes import some
 from prep.build.engines import RAY_START_SECONDS
 from prep.build.estimate import Estimate, estimate
 from prep.build.job import Job
@@ -16,6 +15,7 @@ from prep.format.columns import KEY
 from prep.format.summary import size_in_words, time_in_words
 from prep.machine import usable_cpus
 from prep.storage.folder import Folder
+from prep.words import counted, some
 
 _SECONDS = 4.0
 _RAY_START_CPU_SECONDS = 10
@@ -52,12 +52,12 @@ def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) 
     reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
     classes = {None: "numbered classes, counted when built", 0: "no classes"}.get(
         one.classes
-    ) or f"{one.classes:,} classes"
+    ) or f"{counted(one.classes or 0, 'class')}"
     classes += f": {some(names, len(names))}" if names else ""
     lines = [
         name,
         f"  layout   {scanned.in_words()}",
-        f"  samples  {one.samples:,} in {one.shards:,} shard{'s' * (one.shards != 1)}; {classes}",
+        f"  samples  {one.samples:,} in {counted(one.shards, 'shard')}; {classes}",
         f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
         f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} "
         f"({one.bytes / one.input_bytes:.2f}x)",

@@ -18,6 +18,7 @@ from prep.build.task import Context, Task
 from prep.format.shard import Receipt
 from prep.kernels import Kernel
 from prep.machine import usable_cpus
+from prep.words import counted
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Engine(ExitStack):
     def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
         """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
         shards = sum(len(task.shards) for task in tasks)
-        building = f"Building {shards:,} shard{'s' * (shards != 1)}"
+        building = f"Building {counted(shards, 'shard')}"
         small = total_seconds(contexts, tasks) / local_engine.threads(contexts) < RAY_START_SECONDS or len(tasks) == 1
         if self._choice == "local" or (self._choice == "auto" and not self._attached and small):
             self.close()

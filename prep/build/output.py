@@ -11,7 +11,6 @@ from contextlib import suppress
 
 import msgspec
 
-from prep.build.changes import some
 from prep.build.plan import Plan
 from prep.errors import PrepError
 from prep.format import names
@@ -20,6 +19,7 @@ from prep.format.manifest import FORMAT_VERSION, Manifest, checksum, read_json, 
 from prep.format.shard import Receipt
 from prep.format.statistics import merge
 from prep.storage.folder import TEMPORARY, Folder, Span
+from prep.words import some
 
 _NOT_DATA = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|\.gitkeep|\.gitignore|lost\+found")
 _SIGNS = (names.PLAN, names.MANIFEST, names.INCOMPLETE, names.CHOOSE_A_SPLIT)

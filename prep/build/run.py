@@ -13,7 +13,7 @@ from prep.build.engines import Engine
 from prep.build.job import Job
 from prep.build.plan import Plan, make_plan, versions
 from prep.build.progress import Progress, say
-from prep.build.scan import Scan, scan, settle
+from prep.build.scan import Scan, scan, settle, try_some
 from prep.build.schedule import make_tasks
 from prep.build.split_outputs import arrange, split_folder
 from prep.build.task import Context
@@ -26,6 +26,7 @@ from prep.format.summary import leak_in_words, summary
 from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
+from prep.words import counted
 
 if TYPE_CHECKING:
     from prep.build.estimate import Estimate
@@ -118,7 +119,7 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
         outputs.check_writable(first_look)
         scanned = engine.start_during(scanning)
     count = sum(len(found.samples) for found in scanned.splits.values())
-    say(f"Found {count:,} sample{'s' * (count != 1)} in {input_uri}, read as {scanned.in_words()}.")
+    say(f"Found {counted(count, 'sample')} in {input_uri}, read as {scanned.in_words()}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)
     return [_open(job, scanned, split, split_folder(root, split)) for split in scanned.splits], scanned.passed_over
 
@@ -141,6 +142,8 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
         with suppress(PrepError):  # An overwrite that was interrupted resumes like any other job.
             plan = saved_plan()
     if job.overwrite and (plan is None or plan.versions != versions() or not all(map(output.stat, plan.input_parts))):
+        if output.stat(names.MANIFEST):
+            try_some(scanned, found, kernel)
         outputs.clear(output)
         plan = None
     if plan is None:

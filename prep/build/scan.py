@@ -1,5 +1,6 @@
 """From a job to its samples: everything that is decided before the output is touched."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,7 @@ from prep.sources.input import Input
 from prep.sources.source import CARRIED, Found, Source
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
+from prep.words import counted
 
 _FIRST_SAMPLES = 100
 
@@ -30,9 +32,7 @@ class Scan:
     """One of those files that the user might miss, if there is one."""
 
     def in_words(self) -> str:
-        others = f", passing over {self.passed_over:,} other file{'s' * (self.passed_over != 1)}" * bool(
-            self.passed_over
-        )
+        others = f", passing over {counted(self.passed_over, 'other file')}" * bool(self.passed_over)
         return self.source.description + others + f" such as {self.unused}" * bool(others and self.unused)
 
 
@@ -98,3 +98,23 @@ def settle(job: Job, scanned: Scan, found: Found) -> tuple[Found, Settled, dict[
         kernel,
         job.recipe() | {"order": job.order or ("source" if found.ordered or found.paired else "mixed")},
     )
+
+
+def try_some(scanned: Scan, found: Found, kernel: Settled) -> None:
+    """Raise if a few samples show that the job is bound to fail, before it replaces a finished data set."""
+    count = len(found.samples)
+    rows = range(0, count, 1 if "block" in found.samples.column_names else -(-count // 12))[:12]
+    convert, rejects = kernel.converter(Counter()), []
+    for sample in scanned.source.read(found.folder or scanned.folder, found.samples.take(list(rows))):
+        try:
+            if isinstance(sample.data, Reject):
+                raise sample.data
+            convert(sample.data, False)
+        except Reject as reject:
+            rejects.append(f"{sample.key} ({reject.reason})")
+        except Unusable as error:
+            raise error.at(sample.key) from None
+    if len(rejects) == len(rows):
+        raise PrepError(
+            f"None of the samples tried can be used, such as {rejects[0]}, so the output was left as it is."
+        )

@@ -10,6 +10,7 @@ from prep.format.manifest import Manifest, Shard, checksum, read_classes, read_j
 from prep.format.summary import size_in_words
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, Missing
+from prep.words import counted
 
 _SHOWN = 20
 
@@ -28,7 +29,9 @@ def verify(output: str, /) -> None:
         found = [f"{folder.uri}/{problem}" for problem in _problems(folder, manifest)]
         problems += found
         if not found:
-            counts = f"{manifest.rows:,} rows, {len(manifest.shards):,} shards, {size_in_words(manifest.bytes)}"
+            counts = (
+                f"{manifest.rows:,} rows, {counted(len(manifest.shards), 'shard')}, {size_in_words(manifest.bytes)}"
+            )
             print(f"{folder.uri} is whole: {counts}.")
     if problems:
         lines = problems[:_SHOWN] + [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from prep.format import names
 from prep.format.columns import Column
 from prep.format.manifest import Manifest
+from prep.words import counted
 
 
 def size_in_words(size: float) -> str:
@@ -43,7 +44,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     rejected = sum(manifest.rejects.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(manifest.rejects).most_common())
     facts = {
-        "rows": f"{manifest.rows:,} in {len(manifest.shards):,} shard{'s' * (len(manifest.shards) != 1)}",
+        "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}",
         "classes": _classes(manifest),
         "steps": _spread(manifest, "steps", "an episode"),
         "points": _spread(manifest, "points", "a shape"),
@@ -51,7 +52,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
         "repeats": _repeats(manifest),
         "layout": manifest.layout
-        + (f", with {manifest.passed_over:,} other files passed over" * bool(manifest.passed_over)),
+        + (f", with {counted(manifest.passed_over, 'other file')} passed over" * bool(manifest.passed_over)),
         "bytes": f"{size_in_words(manifest.input_bytes)} in, {size_in_words(manifest.bytes)} out "
         f"({manifest.bytes / max(1, manifest.input_bytes):.2f}x)",
     }
@@ -88,4 +89,4 @@ def _repeats(manifest: Manifest) -> str:
     if not manifest.duplicates or manifest.layout in ("pairs", "bin"):
         return ""
     conflicts = f"; {manifest.conflicts:,} of the originals under different labels" * bool(manifest.conflicts)
-    return f"{manifest.duplicates:,} rows are exact copies of others{conflicts}"
+    return f"exact copies of other rows: {manifest.duplicates:,}{conflicts}"

@@ -5,6 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from prep.errors import Reject
 from prep.format.columns import LABEL
 from prep.sources.input import IMAGE, Input, named
 from prep.sources.natural import in_natural_order
@@ -29,7 +30,8 @@ def scan_files(input: Input, files: pa.Table, labelled: bool = True) -> dict[str
 def read_files(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
     keys = samples["file"].to_pylist()
     for row, data in read_ranges(folder, samples):
-        yield Sample(row, keys[row], data)
+        dead = not data and not samples["version"][row].as_py()  # A listing gives a link to nothing no version.
+        yield Sample(row, keys[row], Reject("broken link") if dead else data)
 
 
 FOLDERS = Source("folders", "image folders", _claim, scan_files, read_files)

@@ -21,7 +21,7 @@ def open_folder(uri: str | os.PathLike[str], patience: float = PATIENCE) -> Fold
 
         bucket, _, prefix = rest.partition("/")
         return S3Folder(bucket, "/".join(filter(None, prefix.split("/"))), patience)
-    if found and scheme.lower() != "file":
+    if (found and scheme.lower() != "file") or text.lower().startswith("s3:"):
         raise PrepError(f"{text} is neither a local path nor an s3:// URI, which are what prep can reach.")
     from prep.storage.local import LocalFolder
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import random
 import re
@@ -35,6 +36,7 @@ _STATUS = re.compile(r"status code: (\d{3}) ?([A-Za-z ]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _PASSING = {"408", "409", "429", "RequestTimeout", "OperationAborted", "IncompleteBody"}
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
+_QUIET_SECONDS = 8
 _RENEWAL = timedelta(seconds=5)
 
 _connecting = threading.Lock()
@@ -142,5 +144,12 @@ def persist(request: Callable[[], T], verb: str, uri: str, patience: float) -> T
             raise PrepError(f"Can't {verb} {uri}: S3 answered {cause}; check {hint}.")
         elif waited > patience or getattr(threading, "_SHUTTING_DOWN", False):  # Python waits for us to exit.
             raise PrepError(f"Can't {verb} {uri}: still failing after {waited:.0f} s ({cause}).")
+        if waited > _QUIET_SECONDS:
+            _warn(int(time.monotonic() // 60))
         time.sleep(random.uniform(0.5, 1) * pause)
         pause = min(2 * pause, 2.0)
+
+
+@lru_cache(maxsize=1)
+def _warn(_minute: int) -> None:
+    logging.getLogger("prep").warning("S3 has been failing for a while. Still trying, for up to 10 minutes.")

@@ -33,7 +33,7 @@ class Augment:
         if crop is None:
             return cls(column, flip, None, dtype)
         sides = crop if isinstance(crop, Mapping) else {"width": crop, "height": crop}
-        if set(sides) != {"width", "height"} or not all(isinstance(side, int) for side in sides.values()):
+        if set(sides) != {"width", "height"} or not all(isinstance(side, int | np.integer) for side in sides.values()):
             raise PrepError(f"crop can't be {crop!r}. Give one side, as in 224, or dict(width=96, height=112).")
         height, width = column.image_size
         if not (0 < sides["height"] <= height and 0 < sides["width"] <= width):

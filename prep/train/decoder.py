@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
+from prep.format import names
 from prep.format.columns import Column
 from prep.format.images import decode_jpeg, decoding_buffer, normalise
-from prep.format.manifest import read_manifest
+from prep.format.manifest import Manifest, read_manifest
 from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder
 from prep.train.choose import choose_columns, steady_shape
+from prep.words import some
 
 _PIECE_BYTES = 16 << 20
 
@@ -35,6 +38,7 @@ def decoder(
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
     manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+    _check_files(open_folder(uri), manifest)
     chosen = choose_columns(manifest.columns, columns, key)
     ragged = {column for column in chosen if steady_shape(manifest, column) is None}
     if dtype not in ("float32", "uint8"):
@@ -58,6 +62,14 @@ def decoder(
             yield {c.name: (_ragged if c in ragged else _decoded)(c, values[c], flips, dtype) for c in present}
 
     return decode
+
+
+def _check_files(folder: Folder, manifest: Manifest) -> None:
+    """Ray reads whichever files it finds, so it would miss a lost shard, and take a stray one."""
+    found = {file["file"]: file["size"] for file in folder.listing().to_pylist() if names.passes_for_data(file["file"])}
+    expected = {shard.name: shard.size for shard in manifest.shards}
+    if wrong := sorted(name for name in found.keys() | expected.keys() if found.get(name) != expected.get(name)):
+        raise PrepError(f"In {folder.uri}, {some(wrong, len(wrong))} is missing, damaged or stray. Run `prep verify`.")
 
 
 def _ragged(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtype: str) -> NDArray[Any]:

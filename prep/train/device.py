@@ -67,6 +67,10 @@ class Device:
             raise PrepError(f"device={device!r} was asked for, but {cause}.")
         if self.is_cuda and (self.torch.index or 0) >= torch.cuda.device_count():
             raise PrepError(f"device={device!r} was asked for, but torch sees {torch.cuda.device_count()} GPUs.")
+        try:
+            torch.empty(0, device="cpu" if self.is_cuda else self.torch)
+        except (RuntimeError, AssertionError, ImportError):
+            raise PrepError(f"device={device!r} was asked for, but this torch can't use it.") from None
         self._stream: Any = None
 
     def settle(self) -> None:

@@ -103,6 +103,8 @@ class Stream:
         """Taken in the last stage."""
         self._pass: object | None = None
         """The pass that has begun this epoch, if any has."""
+        self._left: object | None = None
+        """The last pass that was left before its end."""
 
     @property
     def num_classes(self) -> int:
@@ -119,11 +121,11 @@ class Stream:
 
     @property
     def epoch(self) -> int:
-        """The epoch, from 0, that the saved state points into. It moves on as an epoch's last batch is handed over."""
-        return self._epoch
+        """From 0: the epoch of the pass under way, or else of the next. A pass ends with its last batch."""
+        return self._epoch + bool(self._pass and self._pass is self._left)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. Never needed. A loaded state that is within that epoch still holds."""
+        """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds."""
         if epoch != self._epoch or self._pass:
             self._move_to(epoch, [])
 
@@ -163,6 +165,9 @@ class Stream:
                         return
                     if self._pass is not own:
                         raise PrepError("This pass is over: the loader was closed, moved or iterated again since.")
+        except GeneratorExit:
+            self._left = own
+            raise
         except PrepError:
             if self._pass is own:  # Another pass may try again from here, with new workers.
                 self.close()
@@ -195,7 +200,7 @@ class Stream:
         if self._feed:
             self._feed.close()
         self._feed = None
-        self._pass = self._pass and object()
+        self._pass = self._left = self._pass and object()
 
     def __enter__(self) -> Self:
         return self
