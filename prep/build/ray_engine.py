@@ -52,15 +52,15 @@ def run_on_ray(
         stack.enter_context(_without_data_autoscaler())
         rows = [{"task": msgspec.json.encode(task)} for task in tasks]
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
-            build,
+            build,  # type: ignore[arg-type]
             fn_args=(contexts, job),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
             compute=ray.data.TaskPoolStrategy(size=in_flight),
         )
-        batches = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
-        stack.callback(batches.close)  # type: ignore[attr-defined]
+        batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        stack.callback(batches.close)
         for batch in batches:
             for outcome in batch["outcome"].to_pylist():
                 receipts = msgspec.json.decode(outcome, type=list[tuple[int, Receipt]] | str)
@@ -74,7 +74,7 @@ def build(batch: Any, contexts: Sequence[Context], job: str) -> Any:
     import pyarrow as pa
 
     os.environ.setdefault("TOKIO_WORKER_THREADS", "1")  # obstore would start a thread for every CPU of the node.
-    worker = ray._private.worker.global_worker
+    worker: Any = ray._private.worker.global_worker
     node = Path(worker.node.get_session_dir_path(), "prep", job, ray.get_runtime_context().get_node_id())
     repeated = worker.core_worker.get_current_task_attempt_number() > 0
     outcomes = []
@@ -169,7 +169,7 @@ def _start_embedded(options: dict[str, Any]) -> None:
 
     `ray.init` has no switch for them. Should Ray rename these methods, it just starts them again.
     """
-    unused = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
+    unused: Any = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
     with (
         mock.patch.multiple("ray._private.node.Node", create=True, **unused),
         mock.patch("ray._private.utils.get_dashboard_dependency_error", create=True, return_value=ImportError()),
