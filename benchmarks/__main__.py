@@ -31,6 +31,9 @@ def main(
         repeats: Runs of each contender. The median counts.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["RAY_DATA_PARQUET_FOOTER_NUM_ACTORS"] = (
+        "1"  # Each of the usual 8 takes a second to start, on every pass.
+    )
     data.mkdir(parents=True, exist_ok=True)
     print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}, scale {scale:g}")
     for suite in suites:

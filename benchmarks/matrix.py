@@ -6,6 +6,7 @@ the CPUs, plus a plain copy of the bytes. Commands are whole processes, so their
 
 import contextlib
 import io
+import logging
 import os
 import tempfile
 import time
@@ -13,6 +14,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -170,6 +172,8 @@ def _everything(bench: Bench, place: str, publish: Callable[[Path], str], new: C
         yield from (_row(f"{name}: {interface}, {place}", timings) for interface, timings in results.items())
         to_read += [(name, case, outputs)] * case.read
     with ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR", object_store_memory=1 << 30):
+        import_module("ray.data").DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         for name, case, outputs in to_read:
             results, scratch = {}, bench.fresh("scratch")
             scratch.mkdir()

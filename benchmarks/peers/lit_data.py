@@ -26,6 +26,7 @@ if __name__ == "__main__":
         cache.done()
         cache.merge()
     else:
+        os.environ["AWS_ALLOW_HTTP"] = "true"
         start = time.perf_counter()
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         data = litdata.StreamingDataset(
