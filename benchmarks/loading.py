@@ -84,8 +84,9 @@ def through_ray(bench: Bench) -> Iterator[Row]:
 
 
 def beside_the_trainer(bench: Bench) -> Iterator[Row]:
-    slowed = ours("small_calls", prepared_faces(bench, max(30_000, bench.count(COUNT)), "jpeg"))
-    yield Row("A loop of small torch calls is slowed by", 100 * (slowed - 1), "%", "with one decode worker", at_most=5)
+    slowed, control = ours("small_calls", prepared_faces(bench, COUNT, "jpeg"))
+    detail = f"with one decode worker; an unrelated busy process slows it by {control - 1:.1%}"
+    yield Row("A loop of small torch calls is slowed by", 100 * (slowed - 1), "%", detail, at_most=5)
 
 
 def _spread(labels: np.ndarray) -> float:

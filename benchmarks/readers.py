@@ -90,6 +90,7 @@ def ray_columns(uri: str, scratch: str) -> dict[str, float]:
         "uint8": ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")),
         "float32": ray.data.read_parquet(uri).map_batches(prep.decoder(uri)),
     }.items():
+        data.take(1)  # Workers do their imports.
         start = time.perf_counter()
         rates[name] = sum(len(b["label"]) for b in data.iter_torch_batches(batch_size=BATCH)) / (
             time.perf_counter() - start
@@ -102,28 +103,33 @@ def ray_labels(uri: str) -> list[int]:
     return [label for batch in islice(data.iter_batches(batch_size=BATCH), 60) for label in batch["label"].tolist()]
 
 
-def small_calls(uri: str) -> float:
-    """How much longer a step takes while one worker decodes. Short spells with and without loading take turns."""
+def small_calls(uri: str) -> list[float]:
+    """How much longer a step takes while the loader works, and while an unrelated process keeps the other core busy.
+
+    Short spells take turns. The second figure is what the cores cost each other, as when they are hyperthreads.
+    """
     torch.set_num_threads(1)
     x, batches = torch.ones(8), iter(prep.Loader(uri, BATCH, dtype=torch.uint8, workers=1))
     next(batches)
+    other = psutil.Popen([sys.executable, "-c", "while True: sum(range(999))"])
 
-    def step() -> None:
-        for _ in range(8000):
-            x.add(1).sum()
+    def spell(loading: bool) -> float:
+        start = time.perf_counter()
+        for _ in range(5):
+            _ = loading and next(batches)
+            for _ in range(8000):
+                x.add(1).sum()
+        return time.perf_counter() - start
 
     ratios = []
-    for _ in range(20):
-        time.sleep(0.2)  # Read-ahead fills up, and the loader falls idle.
-        spells = []
-        for loading in (False, True):
-            start = time.perf_counter()
-            for _ in range(5):
-                _ = loading and next(batches)
-                step()
-            spells.append(time.perf_counter() - start)
-        ratios.append(spells[1] / spells[0])
-    return float(np.median(ratios))
+    for _ in range(40):
+        other.suspend()
+        alone, loading = spell(False), spell(True)
+        time.sleep(0.05)  # Read-ahead fills up, and the loader falls idle.
+        other.resume()
+        ratios.append((loading / alone, spell(False) / alone))
+    other.kill()
+    return np.median(ratios, axis=0).tolist()
 
 
 def full_size(uri: str, steps: str) -> dict[str, float]:

@@ -114,7 +114,7 @@ def test_the_demo_runs_on_ray_without_its_noise(out):
         GLINT, "--demo", "--output", out, env={"PREP_OUTPUT": "s3://never/touched", "TMPDIR": str(out.parent)}
     )
     assert "on embedded Ray" in said and "Read back: 4,000 rows, 100 classes" in said and "prep.Loader(" in said
-    assert not [word for word in ("INFO", "WARNING", "Traceback", "MapBatches") if word in said]
+    assert not [word for word in ("INFO", "token", "WARNING", "Traceback", "MapBatches") if word in said]
     assert len(rows(out)) == 4000
 
 

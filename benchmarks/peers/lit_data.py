@@ -26,7 +26,7 @@ if __name__ == "__main__":
         cache.done()
         cache.merge()
     else:
-        os.environ["AWS_ALLOW_HTTP"] = "true"
+        litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting for that.
         start = time.perf_counter()
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         data = litdata.StreamingDataset(

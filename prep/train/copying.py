@@ -58,15 +58,22 @@ def to_planes(pixels: Buffer, out: Buffer) -> None:
 
 
 @njit(cache=True, nogil=True)
-def look_up(pixels: Buffer, table: NDArray[Any], mirrored: bool, out: NDArray[Any]) -> None:
-    """One HWC image to CHW, each level replaced from its channel's row of `table`."""
+def to_image(pixels: Buffer, shift: NDArray[Any], scale: NDArray[Any], mirrored: bool, out: NDArray[Any]) -> None:
+    """One contiguous HWC image to CHW, as `(pixels - shift) / scale` by channel."""
     channels, height, width = out.shape
     if pixels.shape != (height, width, channels):
         raise ValueError("An image does not have its column's shape")
+    planes = pixels.reshape(channels, -1)
+    if channels == 3:
+        planes = np.empty_like(planes)
+        to_planes(pixels.reshape(-1), planes)
     for c in range(channels):
-        for y in range(height):
-            source, target, levels = pixels[y, :, c], out[c, y], table[c]
+        source, target, less, per = planes[c], out[c].reshape(-1), shift[c], np.float32(scale[c])
+        for row in range(np.uint64(0), np.uint64(height * width), np.uint64(width)):
+            last = np.uint64(row + width - 1)
             if mirrored:
-                source = source[::-1]
-            for x in range(width):
-                target[x] = levels[source[x]]
+                for x in range(np.uint64(width)):
+                    target[np.uint64(row) + x] = np.divide(np.float32(source[last - x]) - less, per)
+            else:
+                for x in range(np.uint64(row), last + np.uint64(1)):
+                    target[x] = np.divide(np.float32(source[x]) - less, per)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.columns import Column
-from prep.format.images import decode_jpeg, decoding_buffer, normalise
+from prep.format.images import decode_jpeg, decoding_buffer, normalise, shift_and_scale
 from prep.format.manifest import Manifest, read_manifest
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
@@ -90,7 +90,7 @@ def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dty
         return values
     if not column.mean:
         return np.stack([column.decode(value) for value in values])
-    from prep.train.copying import look_up
+    from prep.train.copying import to_image
 
     if not column.holds_pixels:
         images = np.stack([column.decode(value) for value in values]).astype(np.float32, copy=False)
@@ -98,12 +98,10 @@ def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dty
         return images
     height, width, channels = column.shape
     images = np.empty((len(values), channels, height, width), dtype)
-    levels = np.broadcast_to(np.arange(256, dtype=np.uint8)[None, :, None], (1, 256, channels))
-    table = (normalise(levels, column.mean, column.std) if dtype == "float32" else levels.transpose(2, 0, 1))[
-        :, 0
-    ].copy()
+    plain = np.array([[0] * channels, [1] * channels], np.float32)
+    shift, scale = shift_and_scale(column.mean, column.std)[..., 0, 0] if dtype == "float32" else plain
     scratch = decoding_buffer(column.decoded_bytes)
     for value, mirrored, image in zip(values, flips.tolist(), images, strict=True):
         pixels = decode_jpeg(value, channels, scratch) if column.encoding == "jpeg" else column.decode(value)
-        look_up(pixels, table, mirrored, image)
+        to_image(pixels, shift, scale, mirrored, image)
     return images
