@@ -90,7 +90,6 @@ def ray_columns(uri: str, scratch: str) -> dict[str, float]:
         "uint8": ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")),
         "float32": ray.data.read_parquet(uri).map_batches(prep.decoder(uri)),
     }.items():
-        data.take(1)  # Workers do their imports.
         start = time.perf_counter()
         rates[name] = sum(len(b["label"]) for b in data.iter_torch_batches(batch_size=BATCH)) / (
             time.perf_counter() - start

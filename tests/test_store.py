@@ -140,3 +140,10 @@ def test_a_shard_with_no_rows_is_harmless(tmp_path, out):
     build(write(tmp_path / "in", {"1.png": b"", "2.png": encoded(noise(4, 4, 3))}), out, shard_rows=1)
     assert [row["key"] for row in rows(out)] == [row["key"] for row in prep.Dataset(out)] == ["2.png"]
     assert [len(batch["image"]) for batch in prep.Dataset(out).batches(4, shuffle=True)] == [1]
+
+
+def test_a_small_shard_has_enough_row_groups_to_part_a_runs_rows():
+    data = shard_files.write_shard(
+        (Column("a", "bytes"),), [[bytes(5000)] * 2400], shard_files.Account([], {}, 0, {}, 1)
+    )
+    assert pq.ParquetFile(pa.BufferReader(data)).num_row_groups == 8

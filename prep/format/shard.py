@@ -84,10 +84,10 @@ def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], acco
 
 
 def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
-    """Rows in groups of about equal size."""
+    """Rows in groups of about equal size. A small shard has smaller ones, so that a run's rows still part ways."""
     ends = np.cumsum(row_bytes)
     total = int(row_bytes.sum())
-    count = max(1, round(total / GROUP_BYTES))
+    count = max(1, round(total / GROUP_BYTES), min(8, 8 * total // GROUP_BYTES))
     cuts = np.unique([0, *np.searchsorted(ends, np.arange(1, count) * total / count), len(ends)]).tolist()
     for start, stop in pairwise(cuts):
         for first in range(start, stop, _GROUP_ROWS):
