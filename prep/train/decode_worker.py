@@ -36,6 +36,10 @@ def decode_all(packed: NDArray[np.uint8], out: NDArray[np.uint8], shape: tuple[i
 
 def main() -> None:
     memory = np.frombuffer(mmap.mmap(int(sys.argv[1]), 0), np.uint8)
+    if sys.argv[3] == "True":  # Load Numba while the trainer is still fetching.
+        from prep.train.copying import to_planes
+
+        to_planes(decoding_buffer(3), np.empty((3, 1), np.uint8))
     while request := os.read(0, REQUEST.size):
         out, packed, *shape, planar = REQUEST.unpack(request)
         decode_all(memory[packed:], memory[out:], tuple(shape), planar)

@@ -17,8 +17,8 @@ from prep.train.decode_worker import REQUEST
 class Decoders:
     """Processes that share the memory behind `descriptor`. They end with this object, or with this process."""
 
-    def __init__(self, count: int, descriptor: int) -> None:
-        workers = [_Worker(descriptor) for _ in range(count)]
+    def __init__(self, count: int, descriptor: int, planar: bool) -> None:
+        workers = [_Worker(descriptor, planar) for _ in range(count)]
         self.close = weakref.finalize(self, _stop, workers, os.getpid())
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         for worker in workers * 2:  # Each may have a second request waiting, so that it never waits for us.
@@ -33,12 +33,12 @@ class Decoders:
 
 
 class _Worker:
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, planar: bool) -> None:
         replies, writer = os.pipe()
         self.replies = open(replies, "rb", buffering=0)  # noqa: SIM115
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "prep.train.decode_worker", str(descriptor), str(writer)],
+            [sys.executable, "-P", "-m", "prep.train.decode_worker", str(descriptor), str(writer), str(planar)],
             stdin=subprocess.PIPE,
             stderr=self.errors,
             bufsize=0,
