@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/python jobs/preprocess_glint.py --demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

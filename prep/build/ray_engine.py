@@ -6,6 +6,7 @@ The rows that Ray Data sees are task descriptors. Samples never cross the object
 import gc
 import logging
 import os
+import secrets
 import socket
 import threading
 import uuid
@@ -148,20 +149,40 @@ def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
         yield
         return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    try:
+    with ExitStack() as stack:
         if attached:
+            stack.callback(ray.shutdown)
             try:
                 ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", **quiet)
             except (ConnectionError, ValueError) as error:
                 raise PrepError(f"Can't join the Ray cluster: {error} Or pass --engine local.") from None
         else:
+            stack.enter_context(_own_token())
+            stack.callback(ray.shutdown)
             _start_embedded(quiet)
             for _ in range(usable_cpus()):
                 ray.remote(_warm_up).remote(kernel)
-            import_module("ray.data")
+            # Its only readers are the dashboard and the metrics, and it costs a second to start.
+            stack.enter_context(mock.patch("ray.data._internal.stats.get_or_create_stats_actor", _Unheard))
         yield
-    finally:
-        ray.shutdown()
+
+
+class _Unheard:
+    """Takes any call to any method, as an actor would, and does nothing."""
+
+    def __getattr__(self, name: str) -> "_Unheard":
+        return self
+
+    def remote(self, *_: object, **__: object) -> None:
+        pass
+
+
+@contextmanager
+def _own_token() -> Iterator[None]:
+    """Ray would write a token into the user's home, and say so."""
+    saved = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or Path("~/.ray/auth_token").expanduser().exists()
+    with mock.patch.dict(os.environ, {} if saved else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+        yield
 
 
 def _start_embedded(options: dict[str, Any]) -> None:
