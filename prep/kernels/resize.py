@@ -6,6 +6,7 @@ small for a vector, and the rarer filters, go to Pillow itself.
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -18,6 +19,7 @@ from prep.kernels.simd import PRECISION, TILE, blend, transpose_tile
 
 Box = tuple[float, float, float, float]
 Taps = NDArray[np.int32]
+Pass = tuple[Callable[[Pixels, Taps, Pixels], None], Taps, tuple[int, ...]]
 
 _RADIUS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 _WIDE = 3 * TILE
@@ -25,34 +27,36 @@ _WIDE = 3 * TILE
 
 def resize(pixels: Pixels, width: int, height: int, filter: str, box: Box | None = None) -> Pixels:
     """`box` (left, top, right, bottom; by default all) of C-contiguous HWC `pixels`, at the given size."""
-    rows, columns, channels = pixels.shape
-    left, top, right, bottom = box = box or (0, 0, columns, rows)
-    if (columns, rows, *box) == (width, height, 0, 0, width, height):
-        return pixels
-    if filter not in _RADIUS or min(rows, height, columns * channels, width * channels) < TILE:
-        image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+    passes = _passes(pixels.shape, width, height, filter, box)
+    if passes is None:
+        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
         resized = image.resize((width, height), Image.Resampling[filter.upper()], box)
-        return np.array(resized).reshape(height, width, channels)
-    # Rounding makes the order of the passes matter. This is Pillow's rule for it.
-    columns_first = rows - height > max(0, 2 * (columns - width))
-    if columns_first:
-        pixels = _to_height(pixels, top, bottom, height, filter)
-    if (columns, left, right) != (width, 0, width):
-        out = np.empty((len(pixels), width, channels), np.uint8)
-        _along_rows(pixels, _taps(columns, left, right, width, filter), out)
-        pixels = out
-    return pixels if columns_first else _to_height(pixels, top, bottom, height, filter)
-
-
-def _to_height(pixels: Pixels, top: float, bottom: float, height: int, filter: str) -> Pixels:
-    if (len(pixels), top, bottom) == (height, 0, height):
-        return pixels
-    out = np.empty((height, *pixels.shape[1:]), np.uint8)
-    _along_columns(pixels, _taps(len(pixels), top, bottom, height, filter), out)
-    return out
+        return np.array(resized).reshape(height, width, -1)
+    for along, taps, shape in passes:
+        source, pixels = pixels, np.empty(shape, np.uint8)
+        along(source, taps, pixels)
+    return pixels
 
 
 @lru_cache(maxsize=256)
+def _passes(shape: tuple[int, ...], width: int, height: int, filter: str, box: Box | None) -> list[Pass] | None:
+    """None leaves it to Pillow."""
+    rows, columns, channels = shape
+    left, top, right, bottom = box or (0, 0, columns, rows)
+    if filter not in _RADIUS or min(rows, height, columns * channels, width * channels) < TILE:
+        return None
+    # Rounding makes the order of the passes matter. This is Pillow's rule for it.
+    columns_first = rows - height > max(0, 2 * (columns - width))
+    passes: list[Pass] = []
+    if (columns, left, right) != (width, 0, width):
+        shape = (height if columns_first else rows, width, channels)
+        passes.append((_along_rows, _taps(columns, left, right, width, filter), shape))
+    if (rows, top, bottom) != (height, 0, height):
+        shape = (height, columns if columns_first else width, channels)
+        passes.append((_along_columns, _taps(rows, top, bottom, height, filter), shape))
+    return passes[::-1] if columns_first else passes
+
+
 def _taps(size: int, start: float, stop: float, out_size: int, filter: str) -> Taps:
     """A row for each output pixel: its first input pixel, how many it reads, and their weights."""
     low, high = np.float32(start), np.float32(stop)  # Pillow holds the box in single precision.

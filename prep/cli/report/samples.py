@@ -69,7 +69,7 @@ def _pictures(data: Dataset, row: dict[str, Any], kind: str) -> list[tuple[str, 
     return shown[:14]
 
 
-def before_and_after(data: Dataset, count: int = 6) -> list[Figure] | str:
+def before_and_after(data: Dataset, count: int = 5) -> list[Figure] | str:
     """A few sources beside their rows, or why they can't be shown."""
     plan = read_json(data.stored.folder, names.PLAN, Plan)
     if not plan or plan.recipe["kind"] != "images":
