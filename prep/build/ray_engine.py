@@ -180,7 +180,9 @@ class _Unheard:
 @contextmanager
 def _own_token() -> Iterator[None]:
     """Ray would write a token into the user's home, and say so."""
-    saved = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or Path("~/.ray/auth_token").expanduser().exists()
+    saved = (
+        os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or Path("~/.ray/auth_token").expanduser().exists()
+    )
     with mock.patch.dict(os.environ, {} if saved else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
         yield
 
