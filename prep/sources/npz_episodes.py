@@ -6,14 +6,13 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from prep.errors import Reject
 from prep.sources.input import Input, named
+from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
 from prep.sources.ranges import MAX_SAMPLE_BYTES, too_large
 from prep.sources.source import Found, Sample, Source
@@ -59,11 +58,8 @@ def _arrays(data: Bytes) -> dict[str, Any] | Reject:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if (size := sum(member.file_size for member in archive.infolist())) > 4 * MAX_SAMPLE_BYTES:
                 return too_large(size)
-            arrays = {}
-            for name in archive.namelist():
-                with suppress(ValueError), archive.open(name) as member:  # Pickled objects are never loaded.
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-            return arrays
+            arrays = {n[:-4]: read_npy(archive.read(n)) for n in archive.namelist() if n.endswith(".npy")}
+            return {name: array for name, array in arrays.items() if array is not None}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError) as error:
         return Reject("damaged" if len(data) else "empty", str(error))
 

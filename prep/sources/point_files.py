@@ -1,6 +1,5 @@
 """Point clouds: PCPNet's .xyz with its companions and shape lists, PLY, and .npy."""
 
-import io
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from prep.errors import PrepError, Reject
 from prep.format.columns import LABEL
 from prep.sources.input import Input, named
 from prep.sources.natural import natural_sorted
+from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
 from prep.sources.ply import read_ply
 from prep.sources.point_text import read_numbers
@@ -124,9 +124,12 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> dict[str, NDArray[Any]]:
     (role, data), *companions = parts
     if role == "npy":
         try:
-            cloud = _from_table(np.lib.format.read_array(io.BytesIO(data), allow_pickle=False))
-        except (ValueError, EOFError) as error:
+            values = read_npy(data)
+        except ValueError as error:
             raise Reject("damaged" if len(data) else "empty", str(error)) from None
+        if values is None:
+            raise Reject("not a point cloud", "it does not hold plain numbers")
+        cloud = _from_table(values)
     else:
         cloud = _from_ply(data) if role == "ply" else _from_table(read_numbers(data, ".xyz"))
     for role, data in companions:
