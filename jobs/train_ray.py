@@ -39,6 +39,7 @@ def train(settings: dict[str, Any]) -> None:
             state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": epoch}
             torch.save(state, f"{folder}/face.pt")
             ray.train.report({"loss": mean}, ray.train.Checkpoint.from_directory(folder) if leader else None)
+        ray.train.get_all_reported_checkpoints()  # Waits until the checkpoint is on record, so the epoch is safe.
         if leader:
             print(f"epoch {epoch}: {len(losses)} steps, loss {mean:.3f}", flush=True)
 
@@ -57,6 +58,7 @@ def main(
         raise prep.PrepError("No data set was given. Pass --data, or set PREP_OUTPUT.")
     info = prep.Dataset(data)
     ray.cloudpickle.register_pickle_by_value(face_model)  # Workers need not have this folder.
+    ray.data.DataContext.get_current().enable_progress_bars = False
     faces = ray.data.read_parquet(info.uri, shuffle="files").map_batches(prep.decoder(data, flip=True))
     ray.train.torch.TorchTrainer(
         train,
