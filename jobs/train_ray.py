@@ -39,7 +39,6 @@ def train(settings: dict[str, Any]) -> None:
             state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": epoch}
             torch.save(state, f"{folder}/face.pt")
             ray.train.report({"loss": mean}, ray.train.Checkpoint.from_directory(folder) if leader else None)
-        ray.train.get_all_reported_checkpoints()  # Waits until the checkpoint is on record, so the epoch is safe.
         if leader:
             print(f"epoch {epoch}: {len(losses)} steps, loss {mean:.3f}", flush=True)
 

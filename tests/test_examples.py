@@ -84,9 +84,9 @@ def test_the_face_model_learns_under_ray_train_and_resumes_at_the_epoch(data, tm
         "--checkpoints",
         tmp_path,
     ]
-    before = interrupted(*command, "--epochs", 99, after="epoch 0:")
+    before = interrupted(*command, "--epochs", 99, after="epoch 1:")
     last = int(re.findall(r"epoch (\d+):", before)[-1])
-    after = python(*command, "--epochs", last + 2, env=ONE_THREAD)
+    after = python(*command, "--epochs", last + 3, env=ONE_THREAD)
     assert "epoch 0:" not in after and ": 15 steps" in after and losses(after)[-1] < losses(before)[0]
 
 

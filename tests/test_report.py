@@ -73,7 +73,9 @@ def test_in_a_browser_names_stay_text_and_every_picture_loads(messy, tmp_path):
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/probed.html"]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     seen = json.loads(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1])
-    assert seen["title"] == str(messy) and not seen["spills"] and len(seen["widths"]) >= 7 + 2 * 6 and all(seen["widths"])
+    assert (
+        seen["title"] == str(messy) and not seen["spills"] and len(seen["widths"]) >= 7 + 2 * 6 and all(seen["widths"])
+    )
     for words in (
         f"train/cat/{TRAP}.jpg",
         "Leak: 1 in both test and train",

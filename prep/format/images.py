@@ -1,6 +1,6 @@
 """How pixels are stored: JPEG both ways, and the one definition of normalising."""
 
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,16 +27,16 @@ def decode_jpeg(data: Bytes, channels: int, into: Pixels | None = None) -> Pixel
     return pixels
 
 
-def shift_and_scale(mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
-    """Two arrays of shape (channels, 1, 1), such that `(pixels - shift) / scale` is normalised."""
+@cache
+def shift_and_scale(mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[np.float32]:
+    """Two arrays of shape (channels, 1, 1), such that `(pixels - shift) / scale` is normalised. Read only."""
     return (255 * np.array([mean, std])).astype(np.float32)[..., None, None]
 
 
-def normalise(pixels: Pixels, mean: Sequence[float], std: Sequence[float]) -> NDArray[Any]:
+def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[Any]:
     """One HWC image, or a batch of them, as float32 with channels first."""
     shift, scale = shift_and_scale(mean, std)
-    values = np.moveaxis(pixels, -1, -3).astype(np.float32, order="C")
-    values -= shift
+    values = np.subtract(pixels.swapaxes(-1, -3).swapaxes(-1, -2), shift, order="C")
     values /= scale
     return values
 

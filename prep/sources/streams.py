@@ -69,10 +69,11 @@ def read_packed(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes 
         with unpacked(folder, name) as stream:
             if not (entry := folder.stat(name)) or entry.version != version:
                 raise gone(f"{folder.uri}/{name}", version)
-            last, data = None, b""
+            last, data = (0, 0), b""
             for row, (_, _, offset, size) in own:
                 if size <= MAX_SAMPLE_BYTES and (offset, size) != last:  # Links in a tar share their bytes.
-                    stream.seek(offset)
+                    if offset != sum(last):
+                        stream.seek(offset)
                     last, data = (offset, size), stream.read(size)
                     if len(data) < size:
                         raise EOFError
