@@ -30,8 +30,8 @@ def configure(region: str, input: str, output: str, ssh_from: str, vpc: str = ""
         stack: The CloudFormation stack's name.
     """
     parameters = {"Input": _place("input", input), "Output": _place("output", output), "SshFrom": _range(ssh_from)}
-    if f"{parameters['Input']}/".startswith(f"{parameters['Output']}/"):
-        raise PrepError(f"The input {input} lies in the output {output}, where jobs may delete. Choose another output.")
+    if f"{parameters['Input']}/".startswith((f"{parameters['Output']}/", f"{parameters['Output']}-checkpoints/")):
+        raise PrepError(f"The input {input} lies in the output {output} or its checkpoints, where jobs may delete.")
     try:
         session = boto3.Session(region_name=region)
         parameters["Vpc"] = vpc or _default_vpc(session)
@@ -62,9 +62,11 @@ def _place(flag: str, uri: str) -> str:
 
 def _range(text: str) -> str:
     try:
-        network = ipaddress.IPv4Network(text, strict=False)
+        network = ipaddress.IPv4Network(text)
     except ValueError:
-        raise PrepError(f"--ssh-from can't be {text!r}. Give an IPv4 address or range: 203.0.113.7/32.") from None
+        raise PrepError(
+            f"--ssh-from can't be {text!r}. Give an IPv4 address, or a range by its start: 203.0.113.0/24."
+        ) from None
     if network.prefixlen < 8:
         raise PrepError(f"--ssh-from {text} opens SSH to much of the internet. Give your own address or network.")
     return str(network)
@@ -100,7 +102,8 @@ def _deploy(client: Any, stack: str, parameters: dict[str, str]) -> dict[str, st
         reasons = [event.get("ResourceStatusReason") for event in events if event["ResourceStatus"].endswith("FAILED")]
         raise PrepError(
             f"The stack {stack} failed: {reasons[-1] if reasons else error}. Put that right, and run this again. "
-            f"If the stack was new, first run `aws cloudformation delete-stack --stack-name {stack}`."
+            f"If the stack was new, first run `aws cloudformation delete-stack --stack-name {stack} "
+            f"--region {client.meta.region_name}`."
         ) from None
     outputs = client.describe_stacks(StackName=stack)["Stacks"][0]["Outputs"]
     return {output["OutputKey"]: output["OutputValue"] for output in outputs}

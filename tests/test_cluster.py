@@ -228,3 +228,14 @@ def test_both_roles_allow_every_request_of_a_job_and_no_write_to_the_input(confi
 def test_tasks_queue_on_a_fixed_cluster_but_never_make_an_autoscaler_overshoot():
     assert tasks_in_flight(useful=15, present=64, autoscaling=False) == 128
     assert [tasks_in_flight(15, present, autoscaling=True) for present in (0, 16)] == [15, 16]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"input": "s3://b-b/o-checkpoints/i", "output": "s3://b-b/o"}, "where jobs may delete"),
+        ({"ssh_from": "203.0.113.7/8"}, "a range by its start"),
+    ],
+)
+def test_configure_never_grants_more_than_was_meant(setting, message):
+    test_configure_refuses_bad_settings_before_it_calls_aws(setting, message)
