@@ -19,9 +19,10 @@ _IMAGES, _SHARDS = 120_000, 40
 _TINY_SHARDS = """
 import json, sys, time
 import prep
-from prep.build import ray_engine, schedule
+from prep.build import schedule
+from prep.build.ray_engine import driver
 
-real, ends = ray_engine.run_on_ray, []
+real, ends = driver.run_on_ray, []
 
 def timed(contexts, tasks, *rest):
     lasts = {task.shards[-1].name: len(task.shards) for task in tasks}
@@ -30,7 +31,7 @@ def timed(contexts, tasks, *rest):
             ends.append((time.perf_counter(), time.process_time(), lasts[receipt.shard.name]))
         yield number, receipt
 
-ray_engine.run_on_ray = timed
+driver.run_on_ray = timed
 if sys.argv[3] == "alone":
     schedule._LEAST_TASK_SECONDS = 0
 prep.run(prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Images(width=8, height=8), shard_rows=1))

@@ -6,11 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
-from itertools import accumulate
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from queue import SimpleQueue
-from typing import TypeVar
 
 from prep.build import local_engine
 from prep.build.schedule import total_seconds
@@ -20,12 +16,10 @@ from prep.kernels import Kernel
 from prep.machine import usable_cpus
 from prep.words import counted
 
-T = TypeVar("T")
-
 RAY_START_SECONDS = 6
 
 
-_MANY_FILES = 130_000
+_MANY_FILES = {"ray": 10_000, "auto": 130_000}
 """So many are worth Ray, even if they are as small as faces."""
 
 
@@ -36,22 +30,16 @@ class Engine(ExitStack):
         super().__init__()
         self._choice, self._kernel, self._say = choice, kernel, say
         self._attached = choice != "local" and cluster_attached()
-        self._connected = False
+        self._connected, self._files = False, 0
 
-    def start_during(self, scan: Callable[[Callable[[int], object]], T]) -> T:
-        """The result of `scan`, which tells of the files that it finds. If they are many, Ray starts meanwhile."""
-        if self._choice == "local" or self._attached:
-            return scan(int)
-        news: SimpleQueue[int | None] = SimpleQueue()
-        # Ray's processes die with the thread that starts them, so it is the scan that moves to another.
-        with ThreadPool(1) as pool:
-            result = pool.apply_async(scan, [news.put], {}, *[lambda _: news.put(None)] * 2)
-            if any(
-                found >= (10_000 if self._choice == "ray" else _MANY_FILES)
-                for found in accumulate(iter(news.get, None))
-            ):
-                self._connect()
-            return result.get()
+    def expect(self, files: int) -> None:
+        """Hear of more input files. Once they are many, Ray starts, so that its workers warm up during the listing.
+
+        Ray's processes die with the thread that starts them, so call this from the job's own.
+        """
+        self._files += files
+        if self._choice != "local" and not self._attached and self._files >= _MANY_FILES[self._choice]:
+            self._connect()
 
     def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
         """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
@@ -66,12 +54,12 @@ class Engine(ExitStack):
             f"{building} on " + ("the Ray cluster." if self._attached else f"embedded Ray, with {usable_cpus()} CPUs.")
         )
         self._connect()
-        from prep.build.ray_engine import run_on_ray
+        from prep.build.ray_engine.driver import run_on_ray
 
         return run_on_ray(contexts, tasks, self._attached, self._say)
 
     def _connect(self) -> None:
-        from prep.build.ray_engine import connected
+        from prep.build.ray_engine.connection import connected
 
         if not self._connected:
             self.enter_context(connected(self._attached, self._kernel))

@@ -3,7 +3,6 @@
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING
 
 from prep.build import output as outputs
@@ -112,12 +111,10 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
     if not job.overwrite and (saved := read_json(first_look, names.PLAN, Plan)):
         check_recipe(first_look, saved.recipe, job.recipe())
     root = open_folder(output_uri)
-    scanning = partial(scan, job, open_folder(folder_uri), file, root.uri)
-    if first_look.stat(names.MANIFEST) and not job.overwrite:
-        scanned = scanning()
-    else:
+    finished = first_look.stat(names.MANIFEST) and not job.overwrite
+    if not finished:
         outputs.check_writable(first_look)
-        scanned = engine.start_during(scanning)
+    scanned = scan(job, open_folder(folder_uri), file, root.uri, int if finished else engine.expect)
     count = sum(len(found.samples) for found in scanned.splits.values())
     say(f"Found {counted(count, 'sample')} in {input_uri}, read as {scanned.in_words()}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)

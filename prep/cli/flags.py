@@ -4,30 +4,14 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import tyro
 
 import prep
 from prep.build.job import Job
-from prep.errors import PrepError
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """End the program on a `PrepError` or Ctrl+C with one message, and no traceback."""
-    try:
-        yield
-    except PrepError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("\nInterrupted. The same command resumes.", file=sys.stderr)
-        sys.exit(130)
-    except BrokenPipeError:  # As in `prep inspect --json | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+from prep.cli.process import collect_rarely
 
 
 def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = False, **help: Any) -> Job:
@@ -35,6 +19,7 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
 
     With `demo` there is a --demo flag too, which runs the job on made-up faces and exits.
     """
+    collect_rarely()
     fields: list[Any] = [("kernel", Annotated[type(defaults.kernel), tyro.conf.OmitArgPrefixes])]
     if demo:
         fields.append(("demo", Annotated[bool, tyro.conf.arg(help="Run on a small set of made-up faces.")], False))

@@ -7,7 +7,8 @@ from importlib import import_module
 import tyro
 
 import prep
-from prep.cli.flags import parse, plain_errors
+from prep.cli.flags import parse
+from prep.cli.process import plain_errors
 
 _JOBS = {
     "images": ("Images", "Preprocess an image data set."),

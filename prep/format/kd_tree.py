@@ -9,6 +9,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from prep.compiled import compiled
+
 LEAF = 32
 """Most points in a leaf."""
 
@@ -18,7 +20,7 @@ Indices = NDArray[np.int64]
 Squares = NDArray[np.float64]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def build(points: Floats) -> tuple[Indices, Floats, Axes]:
     """The order of the points, the cuts and the axes."""
     points, order, leaves = points.copy(), np.arange(len(points)), 1
@@ -42,7 +44,7 @@ def build(points: Floats) -> tuple[Indices, Floats, Axes]:
     return order, cuts, axes
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _select(points: Floats, order: Indices, low: int, high: int, wanted: int, axis: int) -> None:
     """Hoare's selection. Pivots are scattered, since scans come sorted in every way."""
     turn = 0
@@ -74,7 +76,7 @@ def _scan(
     return n
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def within(
     points: Floats, cuts: Floats, axes: Axes, centre: int, limit: float, found: Indices, squares: Squares
 ) -> int:
@@ -106,7 +108,7 @@ def within(
     return n
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def reach(points: Floats, centre: int, k: int, found: Indices, squares: Squares) -> float:
     """A squared distance within which at least `k` points lie, judged by the smallest node that has as many."""
     start, stop = 0, len(points)
@@ -123,7 +125,7 @@ def reach(points: Floats, centre: int, k: int, found: Indices, squares: Squares)
     return float(top * (np.searchsorted(np.cumsum(counts), k) + 1.001) / 256)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def smallest(keys: Squares, top: float, k: int) -> Indices:
     """The indices of the `k` smallest keys, ascending. Quick where keys are spread evenly from 0 to `top`.
 

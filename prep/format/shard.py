@@ -4,6 +4,7 @@ A shard is plain Parquet, written so that every value lies in the file as it is:
 encoding, no compression, one page to a column chunk. The index says where, so readers need no Parquet library.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -28,6 +29,8 @@ Numbers = NDArray[np.int64]
 GROUP_BYTES = 8 << 20
 _GROUP_ROWS = 16384
 """Below the 20,000 rows at which Arrow starts another page."""
+_scratch = threading.local()
+"""Where files are put together. Fresh memory for each would cost more in page faults than the writing does."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,20 @@ class Receipt:
 
 
 def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
-    """The file's bytes. `values` has a sequence for each column: numbers, strings, or contiguous buffers."""
+    """The file's bytes. `values` has a sequence for each column: numbers, strings, or contiguous buffers.
+
+    The bytes last until this thread's next call.
+    """
     schema = pa.schema([pa.field(column.name, _arrow_type(column), nullable=False) for column in columns])
     row_bytes = np.zeros(len(values[0]), np.int64)
     for column, part in zip(columns, values, strict=True):
         stored = map(str.encode, part) if column.encoding == "text" else part
         row_bytes += column.width or 4 + np.fromiter(map(len, stored), np.int64, len(part))
     groups, footer = list(_groups(row_bytes)), to_json(account)
-    # A buffer that grows would be copied again and again. Pages of this one that stay untouched cost nothing.
     room = int(row_bytes.sum()) + len(footer) + 4096 * len(columns) * (len(groups) + 1)
-    file = np.empty(room, np.uint8)
+    if len(getattr(_scratch, "file", ())) < room:
+        _scratch.file = np.empty(room + room // 8, np.uint8)
+    file: NDArray[np.uint8] = _scratch.file
     sink = pa.FixedSizeBufferWriter(pa.py_buffer(file))
     with pq.ParquetWriter(
         sink,

@@ -1,8 +1,8 @@
 """Bringing an image to the stored size."""
 
 import numpy as np
-from numba import njit
 
+from prep.compiled import compiled
 from prep.format.images import Pixels
 from prep.kernels.resize import resize
 
@@ -32,7 +32,7 @@ def fit(pixels: Pixels, width: int, height: int, how: str, filter: str, border: 
     return canvas
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def packed(view: Pixels) -> Pixels:
     """A contiguous copy of a turned image, made in bands so that the reads stay in the cache."""
     rows, columns, channels = view.shape

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from PIL import Image
 
+from prep.compiled import compiled
 from prep.format.images import Pixels
 from prep.kernels.simd import PRECISION, TILE, blend, transpose_tile
 
@@ -63,7 +63,7 @@ def _taps(size: int, start: float, stop: float, out_size: int, filter: str) -> T
     return _weigh(size, float(low), float(high - low) / out_size, out_size, _RADIUS[filter])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _response(x: float, radius: int) -> float:
     x = abs(x)
     if x >= radius:
@@ -78,7 +78,7 @@ def _response(x: float, radius: int) -> float:
     return (math.sin(near) / near) * (math.sin(far) / far)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _weigh(size: int, start: float, step: float, out_size: int, radius: int) -> Taps:
     stretch = max(step, 1.0)
     reach = radius * stretch
@@ -99,7 +99,7 @@ def _weigh(size: int, start: float, step: float, out_size: int, radius: int) -> 
     return taps
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _along_rows(src: Pixels, taps: Taps, dst: Pixels) -> None:
     rows, _, channels = src.shape
     src_row, dst_row, pixel = src[0].size, dst[0].size, channels * TILE
@@ -124,7 +124,7 @@ def _along_rows(src: Pixels, taps: Taps, dst: Pixels) -> None:
     scratch[0, 0] = 0  # Numba frees an array after its last use, and an address is not a use.
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _along_columns(src: Pixels, taps: Taps, dst: Pixels) -> None:
     row = src[0].size
     wide = row - row % _WIDE

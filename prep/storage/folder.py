@@ -71,7 +71,7 @@ class Folder(Protocol):
     def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
         """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`.
 
-        Now and then, `more` hears about how many more files have been found.
+        Now and then, `more` hears about how many more files have been found, in the caller's thread.
         """
 
     def read(self, name: str) -> Bytes:
@@ -91,6 +91,16 @@ class Folder(Protocol):
 
     def delete(self, names: Iterable[str]) -> None:
         """Remove those of the files that exist."""
+
+
+def errands(spans: Sequence[Span], most: int) -> Iterator[tuple[range, int]]:
+    """Spans in groups of up to `most`, or of about 1 MB, with each group's bytes."""
+    start = size = 0
+    for stop, span in enumerate(spans, 1):
+        size += span.size
+        if stop - start == most or size >= 1 << 20 or stop == len(spans):
+            yield range(start, stop), size
+            start, size = stop, 0
 
 
 def listing_batch(files: Sequence[str], sizes: Sequence[int], versions: Sequence[int]) -> pa.RecordBatch:

@@ -15,7 +15,9 @@ _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _END = chr(0x10FFFF)
 
 
-def list_in_parallel(page_after: Callable[[str], pa.RecordBatch], threads: int = 32) -> list[pa.RecordBatch]:
+def list_in_parallel(
+    page_after: Callable[[str], pa.RecordBatch], threads: int = 32, more: Callable[[int], object] = int
+) -> list[pa.RecordBatch]:
     """Every page, in order. `page_after(key)` gives the next `PAGE` rows, by their `file`, after that key.
 
     A range is cut only while a thread is idle, since each cut costs one more request.
@@ -27,6 +29,7 @@ def list_in_parallel(page_after: Callable[[str], pa.RecordBatch], threads: int =
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 after, upto = running.pop(future)
                 page = pages[after] = future.result()
+                more(page.num_rows)
                 if not page.num_rows:
                     continue
                 # Not the last row: a folder marker is listed without its slash, and so may seem out of order.

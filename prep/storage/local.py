@@ -13,13 +13,13 @@ from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
-from prep.storage.folder import Bytes, Entry, Span, gone, listing_batch
+from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch
 from prep.storage.walk import walk
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_AHEAD = 16
+_AHEAD = 24
 """Spans that the operating system is asked to fetch before they are needed."""
 
 
@@ -63,27 +63,25 @@ class LocalFolder:
         return data
 
     def read_spans(self, spans: Sequence[Span]) -> Iterator[tuple[int, Bytes]]:
+        """Many at a time: the kernel's code then stays in the CPU's cache, which a decoder would clear."""
         opened: deque[int] = deque()
         advise = getattr(os, "posix_fadvise", None)
         name, version = "", None
         try:
-            for i in range(-_AHEAD, len(spans)):
-                if i + _AHEAD < len(spans):
-                    name, start, size, version = spans[i + _AHEAD]
+            for errand, _ in errands(spans, _AHEAD):
+                for name, start, size, version in spans[errand.start + len(opened) : errand.stop + _AHEAD]:  # noqa: B007
                     opened.append(os.open(f"{self.uri}/{name}", os.O_RDONLY) if size else -1)
                     if advise and size:
                         advise(opened[-1], start, size, os.POSIX_FADV_WILLNEED)
-                if i < 0:
-                    continue
-                name, start, size, version = spans[i]
-                data = b""
-                if size:
-                    data = os.pread(opened[0], size, start)
-                    if version is not None and (len(data) < size or os.fstat(opened[0]).st_mtime_ns != version):
-                        raise FileNotFoundError
-                    os.close(opened[0])
-                opened.popleft()
-                yield i, data
+                read = []
+                for name, start, size, version in spans[errand.start : errand.stop]:  # noqa: B007
+                    read.append(data := os.pread(opened[0], size, start) if size else b"")
+                    if size:
+                        if version is not None and (len(data) < size or os.fstat(opened[0]).st_mtime_ns != version):
+                            raise FileNotFoundError
+                        os.close(opened[0])
+                    opened.popleft()
+                yield from zip(errand, read, strict=True)
         except FileNotFoundError:
             raise gone(f"{self.uri}/{name}", version) from None
         except OSError as error:

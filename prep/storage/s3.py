@@ -13,7 +13,7 @@ import xxhash
 from obstore.exceptions import AlreadyExistsError
 from obstore.store import S3Store
 
-from prep.storage.folder import Bytes, Entry, Span, gone, listing_batch
+from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch
 from prep.storage.s3_client import connect, persist
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ CONNECTIONS = 32
 """Requests that one reader has in flight. At S3's usual 30 ms each, that is about 1,000 a second."""
 
 _AHEAD_BYTES = 64 << 20
-_ERRAND_BYTES, _ERRAND_SPANS = 1 << 20, 16
+_ERRAND_SPANS = 16
+"""Handing a thread one small span at a time costs a third more CPU."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,9 @@ class S3Folder:
             def request(store: S3Store, key: str) -> Any:
                 return next(store.list(key, offset=offset, chunk_size=PAGE, return_arrow=True), None)
 
-            page = listing_page(self._send("list", under, request), len(self._key("")))
-            more(len(page))
-            return page
+            return listing_page(self._send("list", under, request), len(self._key("")))
 
-        return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after)))
+        return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after, more=more)))
 
     def read(self, name: str) -> Bytes:
         try:
@@ -110,7 +109,7 @@ class S3Folder:
                 return  # One at a time, so that a new errand sets out for each that is used up.
 
         try:
-            for errand, size in _errands(spans):
+            for errand, size in errands(spans, min(_ERRAND_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))):
                 while running and (len(running) >= 2 * CONNECTIONS or sum(running.values()) + size > _AHEAD_BYTES):
                     yield from collect()
                 running[pool.submit(fetch, errand)] = size
@@ -172,17 +171,6 @@ def _without_folder_markers(listing: pa.Table) -> pa.Table:
             batch = batch.filter(pc.or_(pc.greater(batch["size"], 0), named_as_file))
         batches.append(batch)
     return pa.Table.from_batches(batches, listing.schema)
-
-
-def _errands(spans: Sequence[Span]) -> Iterator[tuple[range, int]]:
-    """Spans in small groups, with their bytes. Handing a thread one small span at a time costs a third more CPU."""
-    most = min(_ERRAND_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))
-    start = size = 0
-    for stop, span in enumerate(spans, 1):
-        size += span.size
-        if stop - start == most or size >= _ERRAND_BYTES or stop == len(spans):
-            yield range(start, stop), size
-            start, size = stop, 0
 
 
 class _File(io.RawIOBase):

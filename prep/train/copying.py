@@ -6,10 +6,12 @@ Sources are raw addresses in mapped files. The caller keeps those files mapped, 
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from prep.compiled import compiled
 
 Numbers = NDArray[np.int64]
 Buffer = NDArray[np.uint8]
@@ -30,7 +32,7 @@ def _memcpy(typing: Any, dst: Any, src: Any, size: Any) -> Any:
     return types.void(*[types.intp] * 3), emit
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def pack(addresses: Numbers, sizes: Numbers, out: Buffer) -> None:
     """The values, one after another."""
     at = 0
@@ -41,14 +43,14 @@ def pack(addresses: Numbers, sizes: Numbers, out: Buffer) -> None:
         at += sizes[i]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def pack_planes(addresses: Numbers, out: Buffer) -> None:
     """RGB images from HWC to CHW. `out` has the shape (images, 3, pixels)."""
     for i in range(len(addresses)):
         to_planes(carray(pointer(addresses[i]), 3 * out.shape[2], np.uint8), out[i])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def to_planes(pixels: Buffer, out: Buffer) -> None:
     """One flat RGB image to `out`, of shape (3, pixels)."""
     red, green, blue = out[0], out[1], out[2]
@@ -57,7 +59,7 @@ def to_planes(pixels: Buffer, out: Buffer) -> None:
         red[p], green[p], blue[p] = pixels[at], pixels[at + np.uint64(1)], pixels[at + np.uint64(2)]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def to_image(pixels: Buffer, shift: NDArray[Any], scale: NDArray[Any], mirrored: bool, out: NDArray[Any]) -> None:
     """One contiguous HWC image to CHW, as `(pixels - shift) / scale` by channel."""
     channels, height, width = out.shape

@@ -1,14 +1,15 @@
 """Finding many patches in one call that releases the interpreter lock."""
 
 import numpy as np
-from numba import carray, njit
+from numba import carray
 from numpy.typing import NDArray
 
+from prep.compiled import compiled
 from prep.format.kd_tree import reach, smallest, within
 from prep.train.copying import Numbers, pointer
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def find_patches(
     trees: Numbers, centres: Numbers, radii: NDArray[np.float64], draws: NDArray[np.uint64], k: int
 ) -> tuple[Numbers, Numbers, NDArray[np.float32], NDArray[np.float64]]:
@@ -50,7 +51,7 @@ def find_patches(
     return chosen, counts, patches, scales
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def take_points(addresses: Numbers, chosen: Numbers, counts: Numbers, out: NDArray[np.generic]) -> None:
     """An attribute of each patch's points, from the array at its address. `out` is (patches, k, width)."""
     for p in range(len(out)):

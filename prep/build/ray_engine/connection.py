@@ -1,0 +1,101 @@
+"""Joining a cluster, or starting a Ray of the job's own."""
+
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+
+from prep.build.ray_engine.worker import warm_up
+from prep.errors import PrepError
+from prep.kernels import Kernel
+from prep.machine import usable_cpus
+
+
+@contextmanager
+def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
+    """Leaves Ray as it was found: a connection that the caller made stays open."""
+    if ray.is_initialized():
+        yield
+        return
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with ExitStack() as stack:
+        if attached:
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", **quiet)
+            except (ConnectionError, ValueError) as error:
+                raise PrepError(f"Can't join the Ray cluster: {error} Or pass --engine local.") from None
+        else:
+            stack.enter_context(_own_token())
+            stack.callback(ray.shutdown)
+            nobody = stack.enter_context(socket.socket())
+            nobody.bind(("127.0.0.1", 0))
+            _start_embedded(quiet, nobody.getsockname()[1])
+            for _ in range(usable_cpus()):
+                ray.remote(warm_up).remote(kernel)
+            # Its only readers are the dashboard and the metrics, and it costs a second to start.
+            stack.enter_context(mock.patch("ray.data._internal.stats.get_or_create_stats_actor", _Unheard))
+        yield
+
+
+class _Unheard:
+    """Takes any call to any method, as an actor would, and does nothing."""
+
+    def __getattr__(self, name: str) -> "_Unheard":
+        return self
+
+    def remote(self, *_: object, **__: object) -> None:
+        pass
+
+
+@contextmanager
+def _own_token() -> Iterator[None]:
+    """Ray would write a token into the user's home, and say so."""
+    saved = (
+        os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or Path("~/.ray/auth_token").expanduser().exists()
+    )
+    with mock.patch.dict(os.environ, {} if saved else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+        yield
+
+
+def _start_embedded(options: dict[str, Any], dead_port: int) -> None:
+    """Ray for this job alone needs no autoscaler, log relay, dashboard, metrics or agents: most of its start-up.
+
+    `ray.init` has no switch for them. The raylet insists on two agents that live as long as it does, which `cat`
+    does, and it waits for them unless it is told their ports.
+    """
+    ports = ("metrics-agent-port", "metrics_export_port", "runtime_env_agent_port", "dashboard_agent_listen_port")
+    flags = [f'--{agent}_agent_command=sh -c "exec cat"' for agent in ("dashboard", "runtime_env")]
+    flags += [f"--{port}={dead_port}" for port in ports]
+    usual: Any = ray._private.services.start_ray_process
+
+    def start(command: list[str], kind: str, **settings: Any) -> Any:
+        return usual(command + flags * (kind == "raylet"), kind, **settings)
+
+    unused: Any = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
+    with (
+        mock.patch.multiple("ray._private.node.Node", **unused),
+        mock.patch("ray._private.services.start_ray_process", start),
+        mock.patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
+        # No runtime environment, such as `uv run` or `ray job submit` would ask for: the workers share ours.
+        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        mock.patch.dict(os.environ),
+    ):
+        for name in ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"):
+            os.environ.pop(name, None)
+        ray.init(
+            address="local",
+            num_cpus=usable_cpus(),
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=256 << 20,
+            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
+            **options,
+        )
