@@ -1,7 +1,6 @@
 """Every source, kernel and encoding through every interface, on disk and on MinIO, small and ten times as large.
 
-Calls are timed in this process once it is warm, against a floor: the codec or parser alone, shared perfectly among
-the CPUs, plus a plain copy of the bytes. Commands are whole processes, so their start-up counts against them.
+Calls are timed in this process once it is warm, and commands as whole processes. docs/performance.md states the floors.
 """
 
 import contextlib
@@ -11,7 +10,8 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -19,73 +19,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import simplejpeg
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import prep
-from benchmarks.harness import GLINT, PREP, Bench, Row, minio, run, upload
-from benchmarks.made import CONTAINERS, photos, write_clouds, write_digits, write_episodes
+from benchmarks.harness import PREP, PYTHON, ROOT, Bench, Row, minio, run, upload
+from benchmarks.matrix_cases import UNPACK, Case, cases
 from prep.cli.main import main
+from prep.machine import usable_cpus
 from prep.storage import open_folder
 from prep.storage.folder import Span
 
-CPUS = os.cpu_count() or 1
-IMAGES = 1000
-SIZE = {"width": 128, "height": 96}
+Timings = dict[str, tuple[float, int, float]]
+"""By interface: seconds, bytes of memory, and the floor's seconds."""
 
 
 @dataclass(frozen=True)
-class Case:
-    make: Callable[[Path, int], object]
-    count: int
-    kernel: Any
-    codec: Callable[[], object] = lambda: None
-    """The library calls that one sample can't do without."""
-    read: bool = False
-    sample: Any = None
+class Place:
+    name: str
+    publish: Callable[[Path], str]
+    root: str
 
-
-def _histogram(data: bytes) -> dict[str, Any]:
-    return {"counts": np.bincount(np.frombuffer(data, np.uint8), minlength=256)}
-
-
-def _cases() -> dict[str, Case]:
-    from scipy.spatial import cKDTree
-
-    from benchmarks.made import cloud
-
-    def packed(form: str, folder: Path, count: int) -> object:
-        return CONTAINERS[form](folder, list(photos(count, 200, 150, seed=9)))
-
-    ((_, one),), points = photos(1, 200, 150, seed=9), cloud(20_000, 0)
-    small, text = np.ascontiguousarray(simplejpeg.decode_jpeg(one)[:96, :128]), io.BytesIO()
-    np.savetxt(text, points, "%.6f")
-
-    def both_ways() -> object:
-        return simplejpeg.decode_jpeg(one), simplejpeg.encode_jpeg(small, 90, colorsubsampling="420")
-
-    jpeg, folders = prep.Images(**SIZE, encoding="jpeg"), partial(packed, "folders")
-    cases = {
-        f"{form}, jpeg": Case(partial(packed, form), IMAGES, jpeg, both_ways, form == "folders") for form in CONTAINERS
-    }
-    for name, dtype in (("raw", "uint8"), ("float16", "float16")):
-        cases[f"folders, {name}"] = Case(
-            folders, IMAGES, prep.Images(**SIZE, dtype=dtype), partial(simplejpeg.decode_jpeg, one), name == "raw"
-        )
-    cases["idx, raw"] = Case(write_digits, 5 * IMAGES, prep.Images())
-    for form, count in (("npz", 40), ("tfrecord", 3)):
-        make = partial(write_episodes, steps=1000, form=form)
-        cases[f"{form} episodes"] = Case(
-            make, count, prep.Episodes(), read=form == "npz", sample=prep.Windows(40, shift=4)
-        )
-    for form in ("npy", "ply", "xyz"):
-
-        def codec(form: str = form) -> object:
-            return cKDTree(np.loadtxt(io.BytesIO(text.getvalue())) if form == "xyz" else points)
-
-        make = partial(write_clouds, points=20_000, form=form)
-        cases[f"{form} points"] = Case(make, 8, prep.Points(), codec, form == "npy", prep.Patches(k=200, per_shape=100))
-    cases["custom"] = Case(folders, IMAGES, prep.Custom(_histogram), partial(_histogram, one), True)
-    return cases
+    def new(self) -> str:
+        return f"{self.root}/{uuid.uuid4().hex}"
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, int]:
@@ -98,11 +54,20 @@ def _timed(call: Callable[[], object]) -> tuple[float, int]:
     before, start = resident("VmRSS"), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         call()
-    return time.perf_counter() - start, resident("VmHWM") - before
+    return time.perf_counter() - start, max(0, resident("VmHWM") - before)
 
 
-def _each(call: Callable[[], object]) -> float:
-    return min(_timed(lambda: [call() for _ in range(10)])[0] for _ in range(3)) / 10
+def _drain(items: Iterable[object]) -> None:
+    for _ in items:
+        pass
+
+
+def _on_all_cpus(work: Callable[[int], object], count: int) -> float:
+    """Seconds for `count` calls, on a thread for each CPU, from a trial of up to 2,000."""
+    cpus, tried = usable_cpus(), min(count, 2000)
+    with ThreadPoolExecutor(cpus) as pool:
+        shares = [map(work, range(first, tried, cpus)) for first in range(cpus)]
+        return _timed(lambda: _drain(pool.map(_drain, shares)))[0] * count / tried
 
 
 def _copy(uri: str, to: str | None = None) -> float:
@@ -117,86 +82,143 @@ def _copy(uri: str, to: str | None = None) -> float:
     return _timed(copy)[0]
 
 
-def _readers(case: Case, uri: str, page: Path) -> dict[str, Callable[[], object]]:
+def _remove(uri: str) -> None:
+    folder = open_folder(uri)
+    folder.delete(folder.listing()["file"].to_pylist())
+
+
+def _inputs(bench: Bench, case: Case) -> Iterator[tuple[int, Path]]:
+    for count in (bench.count(case.count), 10 * bench.count(case.count)):
+        yield count, bench.made(f"matrix-{case.input}-{count}", partial(case.make, count=count))
+
+
+def _prepare(case: Case, source: str, output: str) -> tuple[float, int]:
+    return _timed(partial(prep.run, prep.Job(input=source, output=output, kernel=case.kernel)))
+
+
+def _rows(name: str, place: Place, small: Timings, large: Timings) -> Iterator[Row]:
+    for interface, (seconds, memory, floor) in large.items():
+        detail = f"{small[interface][0]:.3f} s, then {seconds:.3f} s and {memory / 1e6:.0f} MB; floor {floor:.3f} s"
+        yield Row(f"{name}: {interface}, {place.name}", seconds / floor, "x", detail, at_most=2)
+
+
+def _preparing(bench: Bench, place: Place) -> Iterator[Row]:
+    libraries = "import numba, pyarrow.parquet" + ", boto3" * (place.name != "disk")
+    starting = min(run(PYTHON, "-c", libraries).seconds for _ in range(3))
+
+    def timings(case: Case, count: int, folder: Path) -> Timings:
+        source, output = place.publish(folder), place.new()
+        timing = _prepare(case, source, output)
+        unpacking = [partial(unpack, path) for pattern, unpack in UNPACK.items() for path in folder.glob(pattern)]
+        floor = _on_all_cpus(case.codec, count) + _timed(lambda: _drain(call() for call in unpacking))[0]
+        floor += _copy(source) + _copy(output, place.new())
+        found = {"`prep.run`": (*timing, floor)}
+        if case.command:
+            script = [PYTHON, ROOT / "jobs" / case.script[0], *case.script[1:]]
+            for interface, command in {"command": [*PREP, *case.command], "job script": script}.items():
+                _remove(place.root)
+                done = run(*command, "--input", source, "--output", place.new())
+                found[interface] = done.seconds, done.peak["main"], floor + starting
+        _remove(place.root)
+        return found
+
+    for name, case in cases().items():
+        inputs = list(_inputs(bench, case))
+        _prepare(case, place.publish(inputs[0][1]), place.new())  # The first call of a kind imports its kernels.
+        yield from _rows(name, place, *(timings(case, *input) for input in inputs))
+
+
+def _by_pyarrow(data: prep.Dataset, order: list[int]) -> None:
+    """The same rows, without prep's reader."""
+    files = (pa.BufferReader(data.stored.folder.read(shard.name)) for shard in data.manifest.shards)
+    table, arrays = pa.concat_tables(map(pq.read_table, files)), [c for c in data.manifest.columns if c.shape]
+    for i in order:
+        (row,) = table.slice(i, 1).to_pylist()
+        _drain(column.decode(row[column.name]) for column in arrays)
+
+
+def _read(case: Case, uri: str, scratch: Path) -> Timings:
     import ray.data
     import torch
 
-    def drain(items: Any) -> None:
-        for _ in items:
-            pass
+    def cold() -> prep.Dataset:
+        return prep.Dataset(uri, cache_dir=tempfile.mkdtemp(dir=scratch))
 
-    def data() -> prep.Dataset:
-        return prep.Dataset(uri, cache_dir=tempfile.mkdtemp(dir=page.parent))
+    def through_ray(function: Any) -> None:
+        _drain(ray.data.read_parquet(uri).map_batches(function).iter_batches())
 
-    plain = {"dtype": "uint8"} if isinstance(case.kernel, prep.Images) else {}
-    return {
-        "`Dataset[i]`": lambda: drain(data()),
-        "`Dataset.batches`": lambda: drain(data().batches(256, shuffle=True, sample=case.sample)),
-        "`Loader`": lambda: drain(prep.Loader(data(), 256, dtype=torch.uint8, sample=case.sample)),
-        "`decoder`": lambda: drain(ray.data.read_parquet(uri).map_batches(prep.decoder(uri, **plain)).iter_batches()),
-        "`inspect`": lambda: main(["inspect", uri, "--json"]),
-        "`verify`": lambda: main(["verify", uri]),
-        "`report`": lambda: main(["report", uri, "--to", str(page)]),
+    data, copying = cold(), _copy(uri)
+    order = np.random.default_rng(0).permutation(len(data)).tolist()
+    coded = [(i, column) for i, column in enumerate(data.manifest.columns) if column.encoding.startswith("jpeg")]
+    rows = [data.stored.row(row) for row in order[:100]]
+    decoding = _on_all_cpus(lambda n: [c.decode(rows[n % len(rows)][i]) for i, c in coded], len(data)) * bool(coded)
+    batches = data.batches(256, sample=case.sample, workers=0)
+    arrays = list(next(iter(batches)).values())
+    batching = copying + decoding + _on_all_cpus(lambda _: [array.copy() for array in arrays], len(batches))
+    batching += _on_all_cpus(case.search, len(data)) if case.search else 0
+    halves = any(column.dtype == "float16" for column in data.manifest.columns)
+    in_loader = {"sample": case.sample, "dtype": torch.float16 if halves else torch.uint8}
+    calls: dict[str, tuple[Callable[[], object], float]] = {
+        "`Dataset[i]`": (lambda: _drain(map(cold().__getitem__, order)), _timed(partial(_by_pyarrow, data, order))[0]),
+        "`batches`": (lambda: _drain(cold().batches(256, shuffle=True, sample=case.sample)), batching),
+        "`Loader`": (lambda: _drain(prep.Loader(cold(), 256, **in_loader)), batching),
+        "`decoder`": (
+            lambda: through_ray(prep.decoder(uri, dtype="float32" if halves else "uint8")),
+            _timed(partial(through_ray, lambda batch: batch))[0] + decoding,
+        ),
+        "`inspect`": (partial(main, ["inspect", uri, "--json"]), copying),
+        "`verify`": (partial(main, ["verify", uri]), copying),
+        "`report`": (partial(main, ["report", uri, "--to", str(scratch / "report.html")]), copying),
     }
+    return {interface: (*_timed(call), floor) for interface, (call, floor) in calls.items()}
 
 
-def _row(name: str, results: list[tuple[float, int, float]]) -> Row:
-    (small, _, _), (large, memory, floor) = results
-    detail = f"{small:.2f} s, then {large:.2f} s and {memory / 1e6:.0f} MB; floor {floor:.2f} s"
-    return Row(name, large / floor, "x", detail, at_most=2)
-
-
-def _everything(bench: Bench, place: str, publish: Callable[[Path], str], new: Callable[[], str]) -> Iterator[Row]:
+def _reading(bench: Bench, place: Place) -> Iterator[Row]:
     import ray
 
-    to_read = []
-    for name, case in _cases().items():
-        results: dict[str, list[tuple[float, int, float]]] = {}
-        outputs = []
-        for count in (bench.count(case.count), 10 * bench.count(case.count)):
-            label = "folders" if name == "custom" else name.split(",")[0].replace(" ", "-")
-            source = publish(bench.made(f"matrix-{label}-{count}", partial(case.make, count=count)))
-            for _ in range(1 if outputs else 2):  # The first call of a kind imports and loads its kernels.
-                job = prep.Job(input=source, output=new(), kernel=case.kernel, engine="local")
-                timing = _timed(partial(prep.run, job))
-            floor = count * _each(case.codec) / CPUS + _copy(source) + _copy(job.output, new())
-            results.setdefault("`prep.run`", []).append((*timing, floor))
-            outputs.append(job.output)
-            for interface, command in {
-                "job script": GLINT,
-                "`prep images`": [*PREP, "images", "--encoding", "jpeg"],
-            }.items():
-                if name == "folders, jpeg":
-                    done = run(*command, "--input", source, "--output", new(), "--width", 128, "--height", 96)
-                    results.setdefault(interface, []).append((done.seconds, done.peak["main"], floor))
-        yield from (_row(f"{name}: {interface}, {place}", timings) for interface, timings in results.items())
-        to_read += [(name, case, outputs)] * case.read
-    with ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR", object_store_memory=1 << 30):
-        import_module("ray.data").DataContext.get_current().enable_progress_bars = False
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        for name, case, outputs in to_read:
-            results, scratch = {}, bench.fresh("scratch")
-            scratch.mkdir()
-            for uri in (outputs[0], *outputs):
-                data = prep.Dataset(uri, cache_dir=scratch)
-                value, column = data.stored.row(0)[0], data.manifest.columns[0]
-                copying = _copy(uri)
-                decoding = len(data) * _each(partial(column.decode, value)) / CPUS * (column.encoding == "jpeg")
-                for interface, call in _readers(case, uri, scratch / "report.html").items():
-                    floor = copying + decoding * (interface not in ("`inspect`", "`verify`", "`report`"))
-                    results.setdefault(interface, []).append((*_timed(call), floor))
-            yield from (_row(f"{name}: {interface}, {place}", timings[1:]) for interface, timings in results.items())
+    for name, case in cases().items():
+        if case.read:
+            outputs = [place.new(), place.new()]
+            for (_, folder), output in zip(_inputs(bench, case), outputs, strict=True):
+                _prepare(case, place.publish(folder), output)
+            (scratch := bench.fresh("scratch")).mkdir()
+            with ray.init(
+                include_dashboard=False, log_to_driver=False, logging_level="ERROR", object_store_memory=1 << 30
+            ):
+                import_module("ray.data").DataContext.get_current().enable_progress_bars = False
+                logging.getLogger("ray.data").setLevel(logging.ERROR)
+                _, small, large = (_read(case, uri, scratch) for uri in (outputs[0], *outputs))
+            yield from _rows(name, place, small, large)
+            _remove(place.root)
+    bench.fresh("scratch")
 
 
-def on_disk(bench: Bench) -> Iterator[Row]:
-    yield from _everything(bench, "disk", str, lambda: str(bench.data / "matrix-out" / uuid.uuid4().hex))
-    bench.fresh("matrix-out")
+def _disk(bench: Bench) -> Place:
+    return Place("disk", os.fspath, str(bench.fresh("matrix-out")))
 
 
-def on_minio(bench: Bench) -> Iterator[Row]:
-    with minio(bench.fresh("matrix-minio")) as client:
-        yield from _everything(bench, "MinIO", partial(upload, client), lambda: f"s3://bench/out/{uuid.uuid4().hex}")
-    bench.fresh("matrix-minio")
+@contextlib.contextmanager
+def _minio(bench: Bench) -> Iterator[Place]:
+    with minio(bench.data / "minio") as client:
+        yield Place("MinIO", partial(upload, client), "s3://bench/out")
 
 
-MEASUREMENTS = [on_disk, on_minio]
+def preparing_on_disk(bench: Bench) -> Iterator[Row]:
+    yield from _preparing(bench, _disk(bench))
+
+
+def reading_on_disk(bench: Bench) -> Iterator[Row]:
+    yield from _reading(bench, _disk(bench))
+
+
+def preparing_on_minio(bench: Bench) -> Iterator[Row]:
+    with _minio(bench) as place:
+        yield from _preparing(bench, place)
+
+
+def reading_on_minio(bench: Bench) -> Iterator[Row]:
+    with _minio(bench) as place:
+        yield from _reading(bench, place)
+
+
+MEASUREMENTS = [preparing_on_disk, reading_on_disk, preparing_on_minio, reading_on_minio]

@@ -93,7 +93,7 @@ def test_the_index_points_at_every_value(values):
         found = [
             bytes(data[start + at : start + at + size]) for at, size in zip(entry[:-1:2], entry[1::2], strict=True)
         ]
-        assert tuple(map(Column.decode, columns[::3], found[::3])) == row[::3]
+        assert (columns[0].decode(found[0]), columns[3].decode(found[3])) == row[::3]
         assert found[1:3] == [row[1], row[2].to_bytes(8, "little", signed=True)]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from prep.build.plan import Planned
-from prep.build.task import Context
+from prep.build.rows import Context
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.shard import Receipt

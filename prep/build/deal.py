@@ -36,7 +36,8 @@ def rows_per_shard(found: Found, kernel: Settled) -> int:
     sample = mean_size(found)
     row = kernel.row_bytes(sample)
     shared_out = max(len(found.samples) / _ENOUGH_SHARDS, _LEAST_BYTES / max(sample, row))
-    rows = min(SHARD_BYTES / row, _MOST_INPUT_BYTES / sample, _MOST_ROWS, shared_out)
+    most_input = SHARD_BYTES if found.in_blocks else _MOST_INPUT_BYTES  # A block's is in memory, a shard at a time.
+    rows = min(SHARD_BYTES / row, most_input / sample, _MOST_ROWS, shared_out)
     shards = -(-len(found.samples) // math.ceil(rows))
     return -(-len(found.samples) // shards)
 
@@ -45,7 +46,7 @@ def run_length(found: Found, shard_rows: int, mixed: bool) -> int:
     """How many samples one request brings."""
     if "offset" not in found.samples.column_names:
         return 1
-    if "block" in found.samples.column_names or not mixed:
+    if found.in_blocks or not mixed:
         return shard_rows
     return max(1, min(int(RUN_BYTES / mean_size(found)), shard_rows // _LEAST_RUNS))
 
@@ -56,7 +57,7 @@ def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows
     No seed keeps source order.
     """
     count = len(found.samples)
-    if seed is None or "block" in found.samples.column_names:
+    if seed is None or found.in_blocks:
         for rows, block in _by_block(found, shard_rows, seed):
             positions = np.arange(len(rows)) if seed is None else seeded.permutation(len(rows), seed, "within", rows[0])
             yield rows, positions, block
@@ -75,8 +76,7 @@ def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows
 
 def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, str]]:
     """Small blocks are dealt whole. A large one is cut into shards, which one task builds as it reads."""
-    in_blocks = "block" in found.samples.column_names
-    inner = (np.flatnonzero(np.diff(found.samples["block"].to_numpy())) + 1).tolist() if in_blocks else []
+    inner = (np.flatnonzero(np.diff(found.samples["block"].to_numpy())) + 1).tolist() if found.in_blocks else []
     blocks = list(pairwise([0, *inner, len(found.samples)]))
     held: list[Rows] = []
     count = 0
@@ -87,7 +87,7 @@ def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple
             held, count = [], 0
         if stop - start > shard_rows:
             for first in range(start, stop, shard_rows):
-                yield np.arange(first, min(first + shard_rows, stop)), str(number) * in_blocks
+                yield np.arange(first, min(first + shard_rows, stop)), str(number) * found.in_blocks
         else:
             held.append(np.arange(start, stop))
             count += stop - start

@@ -6,12 +6,10 @@ from prep.build import local_engine
 from prep.build.engines import RAY_START_SECONDS
 from prep.build.estimate import Estimate, estimate
 from prep.build.job import Job
-from prep.build.plan import versions
+from prep.build.rows import Context
 from prep.build.scan import Scan, settle
 from prep.build.schedule import S3_REQUESTS_PER_SECOND
 from prep.build.split_outputs import split_folder
-from prep.build.task import Context
-from prep.format.columns import KEY
 from prep.format.summary import size_in_words, time_in_words
 from prep.machine import usable_cpus
 from prep.storage.folder import Folder
@@ -28,18 +26,8 @@ def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> di
     starting_cpu = time.process_time()
     estimates, contexts = {}, []
     for split, (found, kernel, recipe) in settled.items():
-        output, columns = split_folder(root, split), (*kernel.columns(), *found.columns, KEY)
-        contexts.append(
-            Context(
-                found.folder or scanned.folder,
-                output,
-                kernel,
-                scanned.source.name,
-                columns,
-                versions(),
-                len(found.samples),
-            )
-        )
+        output = split_folder(root, split)
+        contexts.append(scanned.context(found, kernel, output))
         estimates[output.uri] = estimate(contexts[-1], found, recipe, _SECONDS / len(scanned.splits))
         print(_data_set(split or "The data set", scanned, found.classes, estimates[output.uri]))
     print(_costs(job, contexts, list(estimates.values()), listing_seconds, starting_cpu))
@@ -87,7 +75,7 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
             listing
             + warming
             + RAY_START_SECONDS * ray
-            + max(work / min(cpus, tasks), gets * reading / S3_REQUESTS_PER_SECOND)
+            + max(work / min(cpus, tasks if ray else shards), gets * reading / S3_REQUESTS_PER_SECOND)
         )
 
     here, cluster, prices = usable_cpus() if on_ray else threads, wall(job.cpus, True), job.prices

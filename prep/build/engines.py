@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from prep.build import local_engine
+from prep.build.rows import Context
 from prep.build.schedule import total_seconds
-from prep.build.task import Context, Task
+from prep.build.task import Task
 from prep.format.shard import Receipt
 from prep.kernels import Kernel
 from prep.machine import usable_cpus

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.build.deal import deal, mean_size, rows_per_shard, run_length
 from prep.build.plan import count_requests
-from prep.build.task import Context, Rows
+from prep.build.rows import Context, Rows
 from prep.errors import Reject
 from prep.format.images import decode_jpeg
 from prep.format.shard import describe_shard
 from prep.format.summary import psnr
 from prep.kernels.images import Images
-from prep.sources import source_named
 from prep.sources.source import Found, Sample
 
 QUALITIES = (75, 90, 95)
@@ -60,7 +59,7 @@ def estimate(context: Context, found: Found, recipe: dict[str, Any], seconds: fl
     count = len(found.samples)
     shard_rows = recipe["shard_rows"] or rows_per_shard(found, context.kernel)
     shards = tasks = -(-count // shard_rows)
-    if "block" in found.samples.column_names:
+    if found.in_blocks:
         blocks = [block for _, _, block in deal(found, shard_rows, None)]
         shards, tasks = len(blocks), blocks.count("") + len(set(blocks) - {""})
     rejects: Counter[str] = Counter()
@@ -104,7 +103,7 @@ def estimate(context: Context, found: Found, recipe: dict[str, Any], seconds: fl
 def _rounds(found: Found) -> Iterator[NDArray[np.int64]]:
     """Rows to try, twice as many each time. Each round spreads them evenly over the range of sizes."""
     count = len(found.samples)
-    if "block" in found.samples.column_names:  # Only the start of a block can be reached quickly.
+    if found.in_blocks:  # Only the start of a block can be reached quickly.
         starts = np.flatnonzero(np.diff(found.samples["block"].to_numpy(), prepend=-1))
         starts = starts[seeded.permutation(len(starts), "dry run")[:8]]
         order = np.add.outer(np.arange(_MOST_SAMPLES), starts).ravel()
@@ -124,19 +123,17 @@ def _rounds(found: Found) -> Iterator[NDArray[np.int64]]:
 def _try(context: Context, samples: pa.Table) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
     """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
     sizes = samples["size"].to_pylist()
-    rows, tried, each = Rows(context, samples.append_column("position", pa.array(range(len(samples))))), [], []
-    for sample in source_named(context.kernel.kind, context.layout).read(context.input, samples):
+    rows, tried, each = Rows(context, samples), [], []
+    for sample in context.read(samples):
         began = time.thread_time()
-        rows.add(sample, sample.row)
+        rows.add(sample)
         each.append((sizes[sample.row], rows.stored_bytes(sample.row), time.thread_time() - began))
         tried.append((sizes[sample.row], sample))
-    receipt, _ = describe_shard("", rows.encode(), context.columns)
+    describe_shard("", rows.encode(), context.columns)
     began = time.process_time()
-    describe_shard(
-        "", Rows(context, samples.append_column("position", pa.array(range(len(samples))))).encode(), context.columns
-    )
+    describe_shard("", Rows(context, samples).encode(), context.columns)
     fixed = time.process_time() - began
-    return tried, np.array(each), Counter(reject.reason for reject in receipt.account.rejects), 2 * fixed
+    return tried, np.array(each), Counter(reject.reason for reject in rows.rejects), 2 * fixed
 
 
 def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:

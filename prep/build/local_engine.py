@@ -1,11 +1,11 @@
 """Running tasks in this process. Decoding, resizing and encoding release the interpreter lock, so threads do."""
 
 import threading
-from collections.abc import Generator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from queue import SimpleQueue
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
 
-from prep.build.task import Context, Task, build_shards, check_worker
+from prep.build.rows import Context
+from prep.build.task import Fetched, Task, build_shard, check_worker, fetch_shards
 from prep.format.shard import Receipt
 from prep.machine import usable_cpus
 
@@ -21,30 +21,25 @@ def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tu
     """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
     for number in {task.context for task in tasks}:
         check_worker(contexts[number], "This machine")
-    results: SimpleQueue[tuple[int, Receipt] | Future[None]] = SimpleQueue()
-    stopping = threading.Event()
+    stopping, count = threading.Event(), threads(contexts)
 
     def starting(key: str) -> None:
         if stopping.is_set():
             raise CancelledError
 
-    def work(task: Task) -> None:
-        for receipt in build_shards(contexts[task.context], task.shards, starting):
-            results.put((task.context, receipt))
+    def build_next(number: int, shards: Iterator[Fetched], reading: threading.Lock) -> list[tuple[int, Receipt]]:
+        """Threads take turns to read a task's input, so that all of them can work on one gzip stream."""
+        with reading:
+            shard = next(shards, None)  # None after another thread has met the error.
+        return [(number, build_shard(contexts[number], shard, starting))] if shard else []
 
-    pool = ThreadPoolExecutor(threads(contexts))
-    futures = [pool.submit(work, task) for task in tasks]
+    readers = [(task.context, fetch_shards(contexts[task.context], task.shards), threading.Lock()) for task in tasks]
+    turns = sorted((i // count, turn, i) for i, task in enumerate(tasks) for turn in range(len(task.shards)))
+    pool = ThreadPoolExecutor(count)
+    futures = [pool.submit(build_next, *readers[i]) for _, _, i in turns]
     try:
-        for future in futures:
-            future.add_done_callback(results.put)
-        running = len(tasks)
-        while running:
-            result = results.get()
-            if isinstance(result, Future):
-                result.result()
-                running -= 1
-            else:
-                yield result
+        for future in as_completed(futures):
+            yield from future.result()
     finally:
         stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -12,11 +12,12 @@ import xxhash
 
 import prep
 from prep.build.deal import deal, rows_per_shard, run_length
+from prep.build.rows import Context
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.columns import KEY, Column
+from prep.format.columns import Column
 from prep.format.manifest import FORMAT_VERSION, checksum, to_json
-from prep.kernels import Settled
+from prep.sources.parts import count_parts
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.source import Found
 from prep.storage.folder import Bytes, Folder, Missing, Span
@@ -68,13 +69,12 @@ def versions() -> dict[str, str]:
     return {"prep": prep.__version__} | {name: version(name) for name in ("pillow", "simplejpeg", "pyarrow")}
 
 
-def make_plan(input: str, output: Folder, found: Found, kernel: Settled, layout: str, recipe: dict[str, Any]) -> Plan:
+def make_plan(context: Context, found: Found, recipe: dict[str, Any]) -> Plan:
     """Deal the samples to shards, and store their lists. The plan counts once the caller has published it."""
-    columns = (*kernel.columns(), *found.columns, KEY)
-    content = content_of(found)
-    plan = checksum(to_json([FORMAT_VERSION, versions(), recipe, layout, columns, content]))[:8]
+    output, content = context.output, content_of(found)
+    plan = checksum(to_json([FORMAT_VERSION, context.versions, recipe, context.layout, context.columns, content]))[:8]
     mixed = recipe["order"] == "mixed"
-    shard_rows = recipe["shard_rows"] or rows_per_shard(found, kernel)
+    shard_rows = recipe["shard_rows"] or rows_per_shard(found, context.kernel)
     per_request = run_length(found, shard_rows, mixed)
     shards: list[Planned] = []
     part, parts = bytearray(), 0
@@ -100,28 +100,26 @@ def make_plan(input: str, output: Folder, found: Found, kernel: Settled, layout:
     for number, start in enumerate(range(0, len(found.inputs), _SLICE)):
         input_parts.append(names.plan_part(plan, "inputs", number))
         output.put(input_parts[-1], _serialised(found.inputs.slice(start, _SLICE)))
-    at_random = mixed and "block" not in found.samples.column_names
-    inputs = fingerprint(found.inputs)
     return Plan(
-        FORMAT_VERSION,
-        plan,
-        recipe,
-        layout,
-        versions(),
-        columns,
-        input,
-        at_random,
-        content,
-        inputs,
-        input_parts,
-        shards,
+        format_version=FORMAT_VERSION,
+        id=plan,
+        recipe=recipe,
+        layout=context.layout,
+        versions=context.versions,
+        columns=context.columns,
+        input=context.input.uri,
+        at_random=mixed and not found.in_blocks,
+        content=content,
+        inputs=fingerprint(found.inputs),
+        input_parts=input_parts,
+        shards=shards,
     )
 
 
 def count_requests(samples: pa.Table, per_request: int) -> int:
     """About how many GETs reading these samples takes."""
     if "parts" in samples.column_names:
-        return int(pc.sum(pc.count_substring(samples["parts"], ", 0, ")).as_py()) or len(samples)
+        return count_parts(samples)
     return max(
         -(-len(samples) // per_request), int(pc.sum(samples["size"]).as_py()) // REQUEST_BYTES * (per_request > 1)
     )

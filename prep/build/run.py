@@ -2,7 +2,7 @@
 
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from prep.build import output as outputs
@@ -12,10 +12,10 @@ from prep.build.engines import Engine
 from prep.build.job import Job
 from prep.build.plan import Plan, make_plan, versions
 from prep.build.progress import Progress, say
+from prep.build.rows import Context
 from prep.build.scan import Scan, scan, settle, try_some
 from prep.build.schedule import make_tasks
 from prep.build.split_outputs import arrange, split_folder
-from prep.build.task import Context
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.census import find_leaks, read_census
@@ -124,12 +124,12 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
 def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
     """Take up the output's plan, or make one."""
     found, kernel, recipe = settle(job, scanned, scanned.splits[split])
-    input, layout = found.folder or scanned.folder, scanned.source.name
+    context = scanned.context(found, kernel, output)
 
     def saved_plan() -> Plan | None:
         if plan := read_json(output, names.PLAN, Plan):
             check_recipe(output, plan.recipe, recipe)
-            check_input(output, plan, found, layout)
+            check_input(output, plan, found, context.layout)
         return plan
 
     plan = None
@@ -140,7 +140,7 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
             plan = saved_plan()
     if job.overwrite and (plan is None or plan.versions != versions() or not all(map(output.stat, plan.input_parts))):
         if output.stat(names.MANIFEST):
-            try_some(scanned, found, kernel)
+            try_some(context, found)
         outputs.clear(output)
         plan = None
     if plan is None:
@@ -149,14 +149,14 @@ def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
                 f"{output.uri} holds a data set without its plan. Choose another output, or pass --overwrite."
             )
         outputs.mark_incomplete(output)
-        plan = make_plan(input.uri, output, found, kernel, layout, recipe)
+        plan = make_plan(context, found, recipe)
         if not output.put(names.PLAN, to_json(plan), replace=False):  # A twin of this job was quicker.
             plan = saved_plan() or plan
     receipts, published = outputs.survey(output, plan)
     budget = Budget(plan, None if found.paired else job.max_rejects, output.uri)
     if not published:
         budget.count(receipts.values())
-    context = Context(input, output, kernel, layout, plan.columns, plan.versions, plan.samples)
+    context = replace(context, columns=plan.columns, versions=plan.versions)
     return _Work(context, plan, found.classes, budget, receipts, published)
 
 

@@ -1,14 +1,17 @@
 """From a job to its samples: everything that is decided before the output is touched."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from prep.build.job import Job
+from prep.build.plan import versions
+from prep.build.rows import Context, Rows
 from prep.errors import PrepError, Reject, Unusable
+from prep.format.columns import KEY
 from prep.format.manifest import read_classes, read_manifest
 from prep.kernels import Settled
 from prep.sources import recognise
@@ -20,6 +23,7 @@ from prep.storage.folder import Folder
 from prep.words import counted
 
 _FIRST_SAMPLES = 100
+_TRIED = 12
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Scan:
     def in_words(self) -> str:
         others = f", passing over {counted(self.passed_over, 'other file')}" * bool(self.passed_over)
         return self.source.description + others + f" such as {self.unused}" * bool(others and self.unused)
+
+    def context(self, found: Found, kernel: Settled, output: Folder) -> Context:
+        columns = (*kernel.columns(), *found.columns, KEY)
+        input = found.folder or self.folder
+        return Context(input, output, kernel, self.source.name, columns, versions(), len(found.samples))
 
 
 def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable[[int], object] = int) -> Scan:
@@ -100,21 +109,16 @@ def settle(job: Job, scanned: Scan, found: Found) -> tuple[Found, Settled, dict[
     )
 
 
-def try_some(scanned: Scan, found: Found, kernel: Settled) -> None:
+def try_some(context: Context, found: Found) -> None:
     """Raise if a few samples show that the job is bound to fail, before it replaces a finished data set."""
     count = len(found.samples)
-    rows = range(0, count, 1 if "block" in found.samples.column_names else -(-count // 12))[:12]
-    convert, rejects = kernel.converter(Counter()), []
-    for sample in scanned.source.read(found.folder or scanned.folder, found.samples.take(list(rows))):
-        try:
-            if isinstance(sample.data, Reject):
-                raise sample.data
-            convert(sample.data, False)
-        except Reject as reject:
-            rejects.append(f"{sample.key} ({reject.reason})")
-        except Unusable as error:
-            raise error.at(sample.key) from None
-    if len(rejects) == len(rows):
+    samples = found.samples.take(np.arange(0, count, 1 if found.in_blocks else -(-count // _TRIED))[:_TRIED])
+    rows = Rows(context, samples)
+    for sample in context.read(samples):
+        rows.add(sample)
+    if len(rows.rejects) == len(samples):
+        first = rows.rejects[0]
         raise PrepError(
-            f"None of the samples tried can be used, such as {rejects[0]}, so the output was left as it is."
+            f"None of the samples tried can be used, such as {first.key} ({first.reason}), "
+            "so the output was left as it is."
         )

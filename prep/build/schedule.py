@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from prep.build.plan import Planned
-from prep.build.task import Context, Task
+from prep.build.rows import Context
+from prep.build.task import Task
 
 S3_REQUESTS_PER_SECOND = 5500
 """What S3 serves under one prefix, until it splits that prefix."""

@@ -3,6 +3,7 @@
 Both begin with their free sides as int64.
 """
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,12 +17,12 @@ SIDE_BYTES = 8
 
 
 def encode_array(array: NDArray[Any], free_sides: int = 1) -> bytes:
-    return np.array(array.shape[:free_sides], "<i8").tobytes() + array.tobytes()
+    return struct.pack(f"<{free_sides}q", *array.shape[:free_sides]) + array.tobytes()
 
 
 def decode_array(value: Bytes, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
-    free = np.frombuffer(value, "<i8", shape.count(-1)).tolist()
-    return np.frombuffer(value, dtype, offset=SIDE_BYTES * len(free)).reshape([*free, *shape[len(free) :]]).copy()
+    free = struct.unpack_from(f"<{shape.count(-1)}q", value)
+    return np.ndarray((*free, *shape[len(free) :]), dtype, value, SIDE_BYTES * len(free)).copy()
 
 
 def encode_jpegs(images: Sequence[bytes]) -> bytes:

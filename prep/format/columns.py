@@ -50,18 +50,15 @@ class Column:
         """Bytes in a stored value, if all have the same."""
         return self.decoded_bytes if self.encoding in ("number", "raw") else None
 
-    def decode(self, value: Bytes) -> Any:
-        """A Python number, string or bytes, or an array of the caller's own."""
-        return self._decoder(value)
-
     @cached_property
-    def _decoder(self) -> Callable[[Bytes], Any]:
+    def decode(self) -> Callable[[Bytes], Any]:
+        """From a stored value to a Python number, string or bytes, or an array of the caller's own."""
         from prep.format.values import decoder_of
 
         return decoder_of(self.encoding, self.dtype, self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_decoder"}
+        return {name: value for name, value in vars(self).items() if name != "decode"}
 
 
 KEY = Column("key", "text")

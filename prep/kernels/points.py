@@ -105,7 +105,7 @@ class Points:
             )
             for c in _ATTRIBUTES
         ]
-        arrays = [encode_array(array) for array in [index.astype(np.uint32), position[centres], cuts, axes]]
+        arrays = map(encode_array, (index.astype(np.uint32), position[centres], cuts, axes))
         return encode_array(stored[order]), *attributes, *arrays, len(index), bounds, origin
 
     def _kept(self, points: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,10 +15,10 @@ from prep.sources.input import Input, named
 from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
 from prep.sources.ranges import MAX_SAMPLE_BYTES, too_large
-from prep.sources.source import Found, Sample, Source
+from prep.sources.source import Found, Source
 from prep.sources.splits import each_split
 from prep.sources.steps import first_step, step_problem
-from prep.storage.folder import Bytes, Folder
+from prep.storage.folder import Bytes
 
 _FRAME = re.compile(r"(.*)states_and_ims/([^/]+)/ims/(\d+)(?:_([^/]+))?\.\w+")
 
@@ -53,26 +53,22 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     return each_split(input, files, scan)
 
 
-def _arrays(data: Bytes) -> dict[str, Any] | Reject:
+def _arrays(data: Bytes) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if (size := sum(member.file_size for member in archive.infolist())) > 4 * MAX_SAMPLE_BYTES:
-                return too_large(size)
+                raise too_large(size)
             arrays = {n[:-4]: read_npy(archive.read(n)) for n in archive.namelist() if n.endswith(".npy")}
             return {name: array for name, array in arrays.items() if array is not None}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError) as error:
-        return Reject("damaged" if len(data) else "empty", str(error))
+        raise Reject("damaged" if len(data) else "empty", str(error)) from None
 
 
-def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
-    for row, key, parts in read_parts(folder, samples):
-        if isinstance(parts, Reject):
-            yield Sample(row, key, parts)
-            continue
-        episode, cameras = _arrays(parts[0][1]), defaultdict(list)
-        for camera, frame in parts[1:]:
-            cameras[camera].append(frame)
-        yield Sample(row, key, episode if isinstance(episode, Reject) else episode | cameras)
+def _episode(parts: list[tuple[str, Bytes]]) -> dict[str, Any]:
+    cameras = defaultdict(list)
+    for camera, frame in parts[1:]:
+        cameras[camera].append(frame)
+    return _arrays(parts[0][1]) | cameras
 
 
-NPZ_EPISODES = Source("npz", "episodes in .npz files", _claim, _scan, _read)
+NPZ_EPISODES = Source("npz", "episodes in .npz files", _claim, _scan, partial(read_parts, _episode))

@@ -2,12 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.errors import Reject
+from prep.sources.source import Sample
 from prep.sources.streams import read_packed
 from prep.storage.folder import Bytes, Folder
 
@@ -42,8 +44,12 @@ def samples_of_parts(samples: Iterable[tuple[str, list[Part], str | None]]) -> p
     return pa.table(list(zip(*rows, strict=True)) or [()] * 5, schema=schema)
 
 
-def read_parts(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, str, list[tuple[Any, Bytes]] | Reject]]:
-    """Each sample's row, key, and the role and bytes of each of its parts, in their order."""
+def count_parts(samples: pa.Table) -> int:
+    return len(samples) + int(pc.sum(pc.count_substring(samples["parts"], "], [")).as_py())
+
+
+def read_parts(parse: Callable[[list[tuple[Any, Bytes]]], Any], folder: Folder, samples: pa.Table) -> Iterator[Sample]:
+    """`parse` makes a sample's data from the role and bytes of each of its parts, in order, or raises `Reject`."""
     keys = samples["file"].to_pylist()
     listed = [
         [Part._make([*part, version]) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
@@ -60,5 +66,10 @@ def read_parts(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, str, li
         arrived[row][i] = data
         if len(arrived[row]) == len(listed[row]):
             found = arrived.pop(row)
-            reject = next((data for data in found.values() if isinstance(data, Reject)), None)
-            yield row, keys[row], reject or [(part.role, found[i]) for i, part in enumerate(listed[row])]
+            try:
+                if unread := [data for data in found.values() if isinstance(data, Reject)]:
+                    raise unread[0]
+                parsed = parse([(part.role, found[i]) for i, part in enumerate(listed[row])])
+            except Reject as reject:
+                parsed = reject
+            yield Sample(row, keys[row], parsed)

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -18,10 +17,10 @@ from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
 from prep.sources.ply import read_ply
 from prep.sources.point_text import read_numbers
-from prep.sources.source import Found, Sample, Source
+from prep.sources.source import Found, Source
 from prep.sources.text import open_text
 from prep.sources.tree import organise
-from prep.storage.folder import Bytes, Folder
+from prep.storage.folder import Bytes
 
 _CLOUDS = ("xyz", "ply", "npy")
 _COMPANIONS = ("normals", "curv", "pidx")
@@ -138,14 +137,6 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> dict[str, NDArray[Any]]:
     return cloud
 
 
-def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
-    for row, key, parts in read_parts(folder, samples):
-        try:
-            cloud = parts if isinstance(parts, Reject) else _cloud(parts)
-        except Reject as reject:
-            cloud = reject
-        yield Sample(row, key, cloud)
-
-
+_read = partial(read_parts, _cloud)
 POINT_FILES = Source("folders", "point clouds (.xyz, .ply, .npy)", _claim, _scan, _read)
 FLAT_POINT_FILES = Source("flat", "point clouds without classes", _claim, partial(_scan, labelled=False), _read)

@@ -42,6 +42,10 @@ class Found:
     passed_over: int = 0
     """Members of archives that are not samples."""
 
+    @property
+    def in_blocks(self) -> bool:
+        return "block" in self.samples.column_names
+
 
 class Sample(NamedTuple):
     row: int

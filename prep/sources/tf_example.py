@@ -1,12 +1,14 @@
 """TFRecord framing, and TensorFlow's `Example` and `TensorProto` messages, without TensorFlow."""
 
+import io
 import struct
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import google_crc32c
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
@@ -17,6 +19,8 @@ from prep.storage.folder import Bytes, Folder
 NAMES = r"(?i)\.(tfrecords?|tfrec|records?)([-._][^/]*)?$|-\d{5}-of-\d{5}(\.gz)?$"
 NOT_RECORDS = r"(?i)\.(json|txt|idx|index|tfindex|crc|parquet)$"
 
+HEAD_BYTES = 12
+"""A record's length, and the checksum of that."""
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 4: "u1", 5: "<i2", 6: "i1", 9: "<i8", 10: "?", 17: "<u2", 19: "<f2"}
 
 # Field numbers and types, as in tensorflow/core/example/feature.proto and framework/tensor.proto.
@@ -25,7 +29,7 @@ _SCHEMA = {
     "Floats": [("value", 1, "*float")],
     "Ints": [("value", 1, "*int64")],
     "Feature": [("bytes", 1, "Bytes"), ("floats", 2, "Floats"), ("ints", 3, "Ints")],
-    "Entry": [("key", 1, "string"), ("value", 2, "Feature")],
+    "Entry": [("key", 1, "string"), ("value", 2, "bytes")],
     "Features": [("feature", 1, "*Entry")],
     "Example": [("features", 1, "Features")],
     "Dimension": [("size", 1, "int64")],
@@ -42,9 +46,9 @@ def _messages() -> Any:
 
     file = descriptor_pb2.FileDescriptorProto(name="prep.proto", syntax="proto3")
     for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
+        described = file.message_type.add(name=name)
         for field_name, number, kind in fields:
-            field = message.field.add(name=field_name, number=number)
+            field = described.field.add(name=field_name, number=number)
             field.label = field.LABEL_REPEATED if kind[0] == "*" else field.LABEL_OPTIONAL
             if (kind := kind.lstrip("*")) in _SCHEMA:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
@@ -53,11 +57,14 @@ def _messages() -> Any:
     return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-def _parsed(name: str, data: bytes) -> Any:
-    from google.protobuf.message import DecodeError
+def message(name: str) -> Any:
+    """The protobuf class."""
+    return _messages()[name]
 
+
+def _parsed(name: str, data: bytes) -> Any:
     try:
-        return _messages()[name].FromString(data)
+        return message(name).FromString(data)
     except DecodeError:
         return None
 
@@ -71,32 +78,52 @@ def records(folder: Folder, name: str) -> Iterator[tuple[int, bytes]]:
     """Each record's offset, and its data followed by their checksum."""
     with unpacked(folder, name) as stream:
         at = 0
-        while head := stream.read(12):
-            size = int.from_bytes(head[:8], "little") + 4
-            if len(head) == 12 and (masked_crc(head[:8]) != head[8:] or size > MAX_SAMPLE_BYTES):
+        while head := stream.read(HEAD_BYTES):
+            size = _size(head) if len(head) == HEAD_BYTES else 1
+            if size is None:
                 raise PrepError(f"{folder.uri}/{name} is damaged, or is not TFRecord: no record starts at byte {at:,}.")
-            if len(head) < 12 or len(record := stream.read(size)) < size:
+            if len(record := stream.read(size)) < size:
                 raise EOFError
-            yield at + 12, record
-            at += 12 + size
+            yield at + HEAD_BYTES, record
+            at += HEAD_BYTES + size
 
 
-def features(record: Bytes) -> dict[str, Feature]:
-    """Of one record as `records` gives it. Raises `Reject`."""
+def records_in(run: Bytes) -> Iterator[bytes]:
+    """Likewise from whole records in memory, heads and all. Raises `Reject`."""
+    stream = io.BytesIO(run)
+    while head := stream.read(HEAD_BYTES):
+        if (size := _size(head)) is None:
+            raise Reject("damaged", "a record's length fails its checksum")
+        yield stream.read(size)
+
+
+@lru_cache(maxsize=256)
+def _size(head: bytes) -> int | None:
+    size = int.from_bytes(head[:8], "little") + 4
+    return size if masked_crc(head[:8]) == head[8:] and size <= MAX_SAMPLE_BYTES else None
+
+
+def packed_features(record: Bytes) -> dict[str, bytes]:
+    """Of one record as `records` gives it, each still to be parsed by `feature`. Raises `Reject`."""
     data = bytes(record[:-4])
     if masked_crc(data) != record[-4:]:
         raise Reject("damaged", "the record fails its checksum")
     if (example := _parsed("Example", data)) is None:
         raise Reject("damaged", "the record is not an Example")
-    found: dict[str, Feature] = {}
-    for entry in example.features.feature:
-        if entry.value.HasField("floats"):
-            found[entry.key] = np.array(entry.value.floats.value, np.float32)
-        elif entry.value.HasField("ints"):
-            found[entry.key] = np.array(entry.value.ints.value, np.int64)
-        else:
-            found[entry.key] = list(entry.value.bytes.value)
-    return found
+    return {entry.key: entry.value for entry in example.features.feature[:]}
+
+
+def feature(packed: bytes) -> Feature:
+    """Raises `Reject`."""
+    if (lists := _parsed("Feature", packed)) is None:
+        raise Reject("damaged", "the record is not an Example")
+    if lists.HasField("floats"):
+        return np.array(lists.floats.value[:], np.float32)
+    return np.array(lists.ints.value[:], np.int64) if lists.HasField("ints") else lists.bytes.value[:]
+
+
+def features(record: Bytes) -> dict[str, Feature]:
+    return {name: feature(packed) for name, packed in packed_features(record).items()}
 
 
 def unwrapped(data: bytes) -> bytes | NDArray[Any]:

@@ -29,7 +29,7 @@ def claim_records(input: Input, files: pa.Table) -> pa.Table:
     )
 
 
-def _image(feature: Feature | None) -> Any:
+def _image(feature: Feature) -> Any:
     """An image file's bytes, or HWC pixels. None if the feature is neither."""
     if not isinstance(feature, list) or len(feature) != 1:
         return None
@@ -113,7 +113,9 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
     files, ids, names = (samples[name].to_pylist() for name in ("file", "id", "feature"))
     for row, record in read_packed(folder, samples):
         try:
-            image = record if isinstance(record, Reject) else _image(tf_example.features(record).get(names[row]))
+            if isinstance(record, Reject):
+                raise record
+            image = _image(tf_example.feature(tf_example.packed_features(record).get(names[row], b"")))
         except Reject as reject:
             image = reject
         yield Sample(row, f"{files[row]}#{ids[row]}", Reject("not an image", names[row]) if image is None else image)

@@ -62,7 +62,7 @@ def _load(folder: Folder, name: str, size: int, version: int) -> tuple[list[byte
         if any(op.name.endswith("PUT") and int(arg or 0) > size for op, arg, _ in pickletools.genops(data)):
             raise pickle.UnpicklingError("its memo is out of range")
         images, flags = _Unpickler(io.BytesIO(data), encoding="bytes").load()
-        images = [image.content() if isinstance(image, _Inert) else memoryview(image).tobytes() for image in images]
+        images = [image.content() if isinstance(image, _Inert) else bytes(memoryview(image).obj) for image in images]
         if isinstance(flags, _Inert):
             flags = np.frombuffer(flags.content(), np.uint8).reshape(len(images) // 2, -1).any(axis=1).tolist()
         same = [any(flag.content()) if isinstance(flag, _Inert) else bool(int(flag)) for flag in flags]

@@ -1,6 +1,6 @@
 """Batches of NumPy arrays, for TensorFlow, JAX and anything else."""
 
-from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,8 +9,7 @@ from prep.errors import PrepError
 from prep.format.images import normalise
 from prep.train.dataset import Dataset
 from prep.train.gather import Picked, Repeated
-from prep.train.sampling import Sampling
-from prep.train.stream import Batch, Stream, split
+from prep.train.stream import Batch, Options, Stream, split
 
 
 class Batches(Stream):
@@ -29,26 +28,9 @@ class Batches(Stream):
         seed: int = 0,
         dtype: DTypeLike | None = None,
         drop_last: bool = False,
-        sample: Sampling | None = None,
-        columns: Sequence[str] | None = None,
-        key: bool = False,
-        rank: int | None = None,
-        world_size: int | None = None,
-        workers: int | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(
-            data,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            sample=sample,
-            columns=columns,
-            key=key,
-            rank=rank,
-            world_size=world_size,
-            workers=workers,
-        )
+        super().__init__(data, batch_size, shuffle, seed, drop_last, **options)
         self._dtype = np.dtype(dtype or "uint8")
         if self._dtype != np.uint8 and self._dtype.kind != "f":
             raise PrepError(f"dtype can't be {self._dtype}. Choose uint8, or a float type for normalised images.")

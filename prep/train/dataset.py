@@ -80,10 +80,11 @@ class Dataset:
     def __getitem__(self, which: int | str) -> dict[str, Any]:
         """The row at a position, or with a key. Images are as stored: uint8 HWC, or normalised floats in CHW."""
         row = self.index(which) if isinstance(which, str) else operator.index(which)
-        if not -len(self) <= row < len(self):
+        manifest = self.stored.manifest
+        if not -manifest.rows <= row < manifest.rows:
             raise IndexError(f"{self.uri} has {len(self):,} rows, so there is no row {row:,}.")
-        values = self.stored.row(row % len(self))
-        return {column.name: column.decode(value) for column, value in zip(self.manifest.columns, values, strict=True)}
+        values = self.stored.row(row % manifest.rows)
+        return {column.name: column.decode(value) for column, value in zip(manifest.columns, values, strict=True)}
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))

@@ -1,9 +1,9 @@
 """Batches of tensors on the training device."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from prep.train.dataset import Dataset
 from prep.train.device import Device
 from prep.train.gather import Picked
 from prep.train.order import Share, Stage
-from prep.train.sampling import Rows, Sampling
-from prep.train.stream import Batch, Stream, split
+from prep.train.sampling import Rows
+from prep.train.stream import Batch, Options, Stream, split
 from prep.train.window_ops import finish_windows
 from prep.train.windows import Windows
 
@@ -65,29 +65,12 @@ class Loader(Stream):
         drop_last: bool = False,
         *,
         resident: bool = False,
-        sample: Sampling | None = None,
-        columns: Sequence[str] | None = None,
-        key: bool = False,
-        rank: int | None = None,
-        world_size: int | None = None,
-        workers: int | None = None,
+        **options: Unpack[Options],
     ) -> None:
         self._device = Device(device)
         if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.uint8):
             raise PrepError(f"dtype can't be {dtype!r}. Choose torch.uint8, or a float type such as torch.float32.")
-        super().__init__(
-            data,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            sample=sample,
-            columns=columns,
-            key=key,
-            rank=rank,
-            world_size=world_size,
-            workers=workers,
-        )
+        super().__init__(data, batch_size, shuffle, seed, drop_last, **options)
         self._augments = [Augment.checked(column, flip, crop, dtype) for column in self._columns if column.mean]
         if (flip or crop) and not self._augments:
             raise PrepError(f"flip and crop are for images, and these batches of {self.dataset.uri} have none.")

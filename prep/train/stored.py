@@ -1,6 +1,8 @@
 """A finished data set's bytes, checked as they are read: whole row groups, or single rows."""
 
 import os
+from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
 from operator import xor
@@ -42,6 +44,7 @@ class Stored:
         self.groups = [group for shard in self.manifest.shards for group in shard.groups]
         self.group_starts = np.cumsum([0, *(group.rows for group in self.groups)])
         """The first row of each group, and then the number of rows."""
+        self._starts: list[int] = self.group_starts.tolist()
         per_shard = [len(shard.groups) for shard in self.manifest.shards]
         self._shard_of = np.repeat(np.arange(len(per_shard)), per_shard)
         self._shard_starts = np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
@@ -50,17 +53,15 @@ class Stored:
         self._kept: dict[int, Block] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_mapped", "_recent")} | {"_kept": {}}
+        return {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand")} | {
+            "_kept": {}
+        }
 
     def block(self, number: int) -> Block:
         """One row group. Its pages are let go with it, unless the data set is small enough to stay mapped."""
         if number in self._kept:
             return self._kept[number]
-        group, (shard, first) = self.groups[number], self._place(number)
-        spans = [
-            Span(shard.name, group.offset, group.size),
-            Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes),
-        ]
+        group, (shard, _), spans = self.groups[number], self._place(number), self._spans(number)
         if self.cache:
             fetch = partial(self._fetch, spans, group)
             entry = memoryview(
@@ -88,42 +89,33 @@ class Stored:
 
     def row(self, row: int) -> list[Bytes]:
         """The stored values of one row. Reads no more than those, unless all the data set fits in the cache."""
-        number = int(self.group_starts.searchsorted(row, "right")) - 1
-        group, (shard, first) = self.groups[number], self._place(number)
-        row -= int(self.group_starts[number])
-        at = Span(names.index(shard.name), (first + row) * self._entry_bytes, self._entry_bytes)
-        if self.cache and self._fits_cache:
-            block = self._recent(number)
-            *places, check = block.index[row].tolist()
-            return [
-                block.content.data[start : start + size] for start, size in zip(places[::2], places[1::2], strict=True)
-            ]
-        entry = (
-            self._read(at)
-            if self.cache
-            else self._mapped(at.name, names.index_bytes(shard.rows, len(self.manifest.columns)))[
-                at.start : at.start + at.size
-            ]
-        )
-        *places, check = memoryview(entry).cast("I")
-        spans = [Span(shard.name, group.offset + at, size) for at, size in zip(places[::2], places[1::2], strict=True)]
-        if self.cache:
-            values = list(map(self._read, spans))
+        number = bisect_right(self._starts, row) - 1
+        row -= self._starts[number]
+        if at_hand := self._at_hand(number):
+            content, entries = at_hand
+            *places, check = entries[row * self._entry_bytes : (row + 1) * self._entry_bytes].cast("I")
+            values: list[Bytes] = [content[at : at + size] for at, size in zip(places[::2], places[1::2], strict=True)]
         else:
-            file = self._mapped(shard.name, shard.size)
-            values = [file[span.start : span.start + span.size] for span in spans]
+            content_span, entries_span = self._spans(number)
+            entry = Span(entries_span.name, entries_span.start + row * self._entry_bytes, self._entry_bytes)
+            *places, check = memoryview(self._read(entry)).cast("I")
+            values = [
+                self._read(Span(content_span.name, content_span.start + at, size))
+                for at, size in zip(places[::2], places[1::2], strict=True)
+            ]
         if reduce(xor, map(xxhash.xxh3_64_intdigest, values)) & 0xFFFFFFFF != check:
+            shard, first = self._place(number)
             raise self.damaged(shard.name, f"fails the checksum of its row {first + row}")
         return values
 
     def last_column(self, number: int) -> list[Bytes]:
         """A group's keys, without the rest of its bytes. They are not checked."""
-        group, (shard, first) = self.groups[number], self._place(number)
-        entries = self._read(Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes))
+        group, (content, index) = self.groups[number], self._spans(number)
+        entries = self._read(index)
         if checksum(entries) != group.index_checksum:
-            raise self.damaged(names.index(shard.name), "fails its checksum")
+            raise self.damaged(index.name, "fails its checksum")
         starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
-        data = bytes(self._read(Span(shard.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
+        data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
         starts = starts - starts[0]
         return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
 
@@ -143,14 +135,28 @@ class Stored:
         """Mapping a page again costs half as much as copying it."""
         return not self.cache and len(self.groups) < _MOST_MAPS and self.manifest.bytes < usable_memory() / 4
 
-    @cached_property
-    def _fits_cache(self) -> bool:
-        assert self.cache
-        return self.manifest.bytes < self.cache.limit * 0.8 and len(self.groups) < _MOST_MAPS
+    def _spans(self, number: int) -> list[Span]:
+        """A group's bytes, and its part of the index."""
+        group, (shard, first) = self.groups[number], self._place(number)
+        entries = Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes)
+        return [Span(shard.name, group.offset, group.size), entries]
 
     @cached_property
-    def _recent(self) -> Any:
-        return lru_cache(_MOST_MAPS)(self.block)
+    def _at_hand(self) -> Callable[[int], list[memoryview] | None]:
+        """From a group to views of those two, or None where rows must be fetched one by one."""
+
+        def views(number: int) -> list[memoryview] | None:
+            if not self.cache:
+                shard, _ = self._place(number)
+                sizes = shard.size, names.index_bytes(shard.rows, len(self.manifest.columns))
+                spans = zip(self._spans(number), sizes, strict=True)
+                return [self._mapped(span.name, size)[span.start :][: span.size] for span, size in spans]
+            if self.manifest.bytes >= self.cache.limit * 0.8 or len(self.groups) >= _MOST_MAPS:
+                return None
+            block = self.block(number)
+            return [block.content.data, block.index.data.cast("B")]
+
+        return lru_cache(_MOST_MAPS)(views)
 
     @cached_property
     def _mapped(self) -> Any:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import msgspec
 import numpy as np
@@ -22,6 +22,17 @@ WINDOW_BYTES = 256 << 20
 _MOST_WINDOW_SAMPLES = 1 << 22
 
 Batch = dict[str, Any]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `Loader` and `Batches` pass on. `Loader` describes them."""
+
+    sample: Sampling | None
+    columns: Sequence[str] | None
+    key: bool
+    rank: int | None
+    world_size: int | None
+    workers: int | None
 
 
 @dataclass
@@ -63,16 +74,16 @@ class Stream:
         self,
         data: str | os.PathLike[str] | Dataset,
         batch_size: int,
-        *,
         shuffle: bool,
         seed: int,
         drop_last: bool,
-        sample: Sampling | None,
-        columns: Sequence[str] | None,
-        key: bool,
-        rank: int | None,
-        world_size: int | None,
-        workers: int | None,
+        *,
+        sample: Sampling | None = None,
+        columns: Sequence[str] | None = None,
+        key: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
     ) -> None:
         for name, value, least in (
             ("batch_size", batch_size, 1),

@@ -12,8 +12,9 @@ import ray
 
 from prep.build.ray_engine.scaling import asking_for, cluster_cpus, without_data_autoscaler
 from prep.build.ray_engine.worker import build, objection
+from prep.build.rows import Context
 from prep.build.schedule import tasks_in_flight, useful_cpus
-from prep.build.task import Context, Task
+from prep.build.task import Task
 from prep.errors import PrepError
 from prep.format.shard import Receipt
 from prep.machine import usable_cpus

@@ -12,7 +12,8 @@ import msgspec
 import ray
 
 from prep.build.crashes import finished_before, watched
-from prep.build.task import Context, Task, build_shards, check_worker
+from prep.build.rows import Context
+from prep.build.task import Task, build_shard, check_worker, fetch_shards
 from prep.errors import PrepError
 from prep.kernels import Kernel
 
@@ -39,7 +40,7 @@ def build(batch: Any, contexts: Sequence[Context], job: str) -> Any:
             receipts = finished_before(context, task.shards) if repeated else {}
             if left := [shard for shard in task.shards if shard.name not in receipts]:
                 with watched(node, [shard.name for shard in left], context.input.uri) as starting:
-                    receipts |= {receipt.shard.name: receipt for receipt in build_shards(context, left, starting)}
+                    receipts |= {s.name: build_shard(context, s, starting) for s in fetch_shards(context, left)}
             outcome: object = [(task.context, receipt) for receipt in receipts.values()]
         except PrepError as error:
             outcome = str(error)
