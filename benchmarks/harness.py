@@ -95,31 +95,36 @@ class Run:
 
 def run(*command: object, env: dict[str, str] | None = None, watch: bool = False) -> Run:
     """Time a whole process. `watch` also samples its Ray workers' memory, which costs a little CPU."""
-    peak = {"worker": 0}
+    peak = {"main": 0, "worker": 0}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=errors, env=os.environ | (env or {}), cwd=ROOT
         )
-        if watch:
-            threading.Thread(target=_watch, args=(process, peak), daemon=True).start()
+        threading.Thread(target=_watch, args=(process, peak, watch), daemon=True).start()
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - start, status
         output.seek(0)
         errors.seek(0)
         if status:
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
-        return Run(seconds, usage.ru_utime + usage.ru_stime, peak | {"main": usage.ru_maxrss << 10}, output.read())
+        return Run(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
 
 
-def _watch(process: subprocess.Popen[bytes], peak: dict[str, int]) -> None:
+def memory(pid: int | str, field: str) -> int:
+    """Bytes, as Linux gives them: VmRSS is resident now, and VmHWM the most so far."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) << 10
+
+
+def _watch(process: subprocess.Popen[bytes], peak: dict[str, int], workers: bool) -> None:
+    """The peak that `wait4` gives would be at least our own, which a child inherits."""
     while process.returncode is None:
         with suppress(psutil.Error, OSError, IndexError):
-            for child in psutil.Process(process.pid).children(recursive=True):
+            peak["main"] = memory(process.pid, "VmHWM")
+            for child in psutil.Process(process.pid).children(recursive=True) if workers else ():
                 if child.name().startswith("ray::MapBatches"):
-                    highest = Path(f"/proc/{child.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-                    peak["worker"] = max(peak["worker"], int(highest) << 10)
-        time.sleep(0.2)
+                    peak["worker"] = max(peak["worker"], memory(child.pid, "VmHWM"))
+        time.sleep(0.2 if workers else 0.05)
 
 
 def peer(script: str, *arguments: object, **options: Any) -> Run:

@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import prep
-from benchmarks.harness import PREP, PYTHON, ROOT, Bench, Row, minio, run, upload
+from benchmarks.harness import PREP, PYTHON, ROOT, Bench, Row, memory, minio, run, upload
 from benchmarks.matrix_cases import UNPACK, Case, cases
 from prep.cli.main import main
 from prep.machine import usable_cpus
@@ -46,15 +46,11 @@ class Place:
 
 def _timed(call: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and how far this process's resident memory rose."""
-
-    def resident(field: str) -> int:
-        return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) << 10
-
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = resident("VmRSS"), time.perf_counter()
+    before, start = memory("self", "VmRSS"), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         call()
-    return time.perf_counter() - start, max(0, resident("VmHWM") - before)
+    return time.perf_counter() - start, max(0, memory("self", "VmHWM") - before)
 
 
 def _drain(items: Iterable[object]) -> None:
@@ -97,8 +93,8 @@ def _prepare(case: Case, source: str, output: str) -> tuple[float, int]:
 
 
 def _rows(name: str, place: Place, small: Timings, large: Timings) -> Iterator[Row]:
-    for interface, (seconds, memory, floor) in large.items():
-        detail = f"{small[interface][0]:.3f} s, then {seconds:.3f} s and {memory / 1e6:.0f} MB; floor {floor:.3f} s"
+    for interface, (seconds, peak, floor) in large.items():
+        detail = f"{small[interface][0]:.3f} s, then {seconds:.3f} s and {peak / 1e6:.0f} MB; floor {floor:.3f} s"
         yield Row(f"{name}: {interface}, {place.name}", seconds / floor, "x", detail, at_most=2)
 
 

@@ -105,8 +105,8 @@ class Points:
             )
             for c in _ATTRIBUTES
         ]
-        arrays = map(encode_array, (index.astype(np.uint32), position[centres], cuts, axes))
-        return encode_array(stored[order]), *attributes, *arrays, len(index), bounds, origin
+        plain: list[NDArray[Any]] = [index.astype(np.uint32), position[centres], cuts, axes]
+        return encode_array(stored[order]), *attributes, *map(encode_array, plain), len(index), bounds, origin
 
     def _kept(self, points: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.int64]:
         kept = np.arange(len(points))
