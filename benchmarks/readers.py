@@ -84,17 +84,15 @@ def ray_columns(uri: str, scratch: str) -> dict[str, float]:
     """Unshuffled. Ray's own column holds uint8, and its batches are not normalised."""
     ray = _ray()
     ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")).write_parquet(scratch)
-    rates = {}
-    for name, data in {
+    ways = {
         "own": ray.data.read_parquet(scratch),
         "uint8": ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")),
         "float32": ray.data.read_parquet(uri).map_batches(prep.decoder(uri)),
-    }.items():
-        start = time.perf_counter()
-        rates[name] = sum(len(b["label"]) for b in data.iter_torch_batches(batch_size=BATCH)) / (
-            time.perf_counter() - start
-        )
-    return rates
+    }
+    return {
+        name: rate(lambda data=data: (len(b["label"]) for b in data.iter_torch_batches(batch_size=BATCH)))
+        for name, data in ways.items()
+    }
 
 
 def ray_labels(uri: str) -> list[int]:

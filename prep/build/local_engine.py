@@ -11,10 +11,13 @@ from prep.machine import usable_cpus
 
 MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""
+_ALL_PYTHON_SECONDS = 30e-6
+"""A sample as quick as an MNIST digit never lets go of the lock for long, and two threads take a third longer."""
 
 
 def threads(contexts: Sequence[Context]) -> int:
-    return min(MOST_THREADS, usable_cpus()) if all(context.kernel.threaded for context in contexts) else 1
+    gains = all(c.kernel.threaded and c.kernel.seconds(c.sample_bytes) > _ALL_PYTHON_SECONDS for c in contexts)
+    return min(MOST_THREADS, usable_cpus()) if gains else 1
 
 
 def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:

@@ -28,6 +28,8 @@ class Context:
     columns: tuple[Column, ...]
     versions: dict[str, str]
     samples: int
+    sample_bytes: float
+    """Their mean size."""
 
     @property
     def measure_every(self) -> int:

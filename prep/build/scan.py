@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from prep.build.deal import mean_size
 from prep.build.job import Job
 from prep.build.plan import versions
 from prep.build.rows import Context, Rows
@@ -42,7 +43,9 @@ class Scan:
     def context(self, found: Found, kernel: Settled, output: Folder) -> Context:
         columns = (*kernel.columns(), *found.columns, KEY)
         input = found.folder or self.folder
-        return Context(input, output, kernel, self.source.name, columns, versions(), len(found.samples))
+        return Context(
+            input, output, kernel, self.source.name, columns, versions(), len(found.samples), mean_size(found)
+        )
 
 
 def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable[[int], object] = int) -> Scan:

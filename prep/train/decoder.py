@@ -18,7 +18,8 @@ from prep.storage.folder import Folder
 from prep.train.choose import choose_columns, steady_shape
 from prep.words import some
 
-_PIECE_BYTES = 16 << 20
+_BLOCK_BYTES = 128 << 20
+"""Ray copies results together until they fill a block. One that does so by itself is spared that: a fifth faster."""
 
 
 def decoder(
@@ -45,13 +46,13 @@ def decoder(
         raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
     if dtype == "uint8" and any(column.mean and not column.holds_pixels for column in chosen):
         raise PrepError(f"{uri} holds normalised floats, which can't be read as uint8.")
-    piece = max(
-        1,
-        _PIECE_BYTES
-        // max(
-            manifest.bytes // manifest.rows * 8 * bool(ragged), 1 + sum(4 * abs(math.prod(c.shape)) for c in chosen)
-        ),
-    )
+    if ragged:  # Frames may be 60 times their stored size.
+        row_bytes = 60 * manifest.bytes // manifest.rows
+    else:
+        row_bytes = sum(
+            math.prod(c.shape) * np.dtype(dtype).itemsize if c.mean else c.decoded_bytes for c in chosen if c.dtype
+        )
+    piece = _BLOCK_BYTES // max(1, row_bytes) + 1
 
     def decode(batch: Mapping[str, Any]) -> Iterator[dict[str, NDArray[Any]]]:
         random = np.random.default_rng()

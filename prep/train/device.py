@@ -102,10 +102,12 @@ class Device:
         return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
     def rows(self, values: torch.Tensor, index: NDArray[np.int64]) -> torch.Tensor:
-        """`values[index]`."""
-        return torch.index_select(
-            values, 0, self.send(index), out=self.empty((len(index), *values.shape[1:]), values.dtype)
-        )
+        """`values[index]`. On the CPU, torch would wake a team of threads, which then spin beside the decoders."""
+        if self.torch.type != "cpu":
+            return torch.index_select(values, 0, self.send(index))
+        taken = self.empty((len(index), *values.shape[1:]), values.dtype)
+        np.take(values.numpy(), index, 0, taken.numpy(), "clip")
+        return taken
 
     @contextmanager
     def aside(self) -> Iterator[Any]:

@@ -21,8 +21,8 @@ from prep.train.stored import Block, Stored
 T = TypeVar("T")
 Numbers = NDArray[np.int64]
 
-_LOAD_BYTES = 2 << 20
-"""Small batches are made several at a time, as one load, because handing work to a thread costs about 50 µs."""
+_LOAD_BYTES = 8 << 20
+"""Small batches are made several at a time, as one load, because each load costs about 0.2 ms of Python."""
 
 _AHEAD_BYTES = 256 << 20
 _MOST_WORKERS = 8

@@ -31,8 +31,9 @@ def finish_windows(windows: Windows, manifest: Manifest, tensors: dict[str, Any]
         if name == windows.goal:
             last = values[torch.arange(len(values), device=device.torch), lengths - 1]
             tensors["goal"] = last[:, None].expand(values.shape)
-        if windows.min_length and column.holds_pixels and not device.is_cuda:
-            for window, length in zip(values, lengths.tolist(), strict=True):  # Writes only what is past the end.
+        if windows.min_length and column.holds_pixels and device.torch.type == "cpu":
+            plain = values.view(torch.uint8).numpy()
+            for window, length in zip(plain, lengths.tolist(), strict=True):  # Writes only what is past the end.
                 window[length:] = 0
         elif windows.min_length:
             values.mul_(mask.view(*mask.shape, *[1] * (values.ndim - 2)))
