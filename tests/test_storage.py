@@ -152,13 +152,13 @@ def test_a_profile_gives_the_endpoint_and_credentials_that_are_renewed(records, 
 
     def expire_midway(method, path, headers):
         signed.append(headers["Authorization"].split("Credential=")[1].split("/")[0])
-        if len(signed) == 20:
-            key.write_text("SECOND")
+        if "train.rec" in path:
+            key.write_text({"HEAD": "SECOND", "GET": "THIRD"}[method] if key.read_text() != "THIRD" else "THIRD")
         return "expired" if signed[-1] != key.read_text() else None
 
     proxy.fault = expire_midway
     assert len(rows(build(source, out, **SMALL))) == 240
-    assert (signed[0], signed[-1]) == ("FIRST", "SECOND")
+    assert list(dict.fromkeys(signed)) == ["FIRST", "SECOND", "THIRD"]
     proxy.fault = lambda *_: "expired"
     with pytest.raises(prep.PrepError, match="credentials have expired"):
         open_folder(source).read("train.idx")

@@ -36,6 +36,8 @@ _STATUS = re.compile(r"status code: (\d{3}) ?([A-Za-z ]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _PASSING = {"408", "409", "429", "RequestTimeout", "OperationAborted", "IncompleteBody"}
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
+_MAYBE_EXPIRED = {*_EXPIRED, "400 Bad Request"}
+"""The reply to a HEAD has no body to say more in."""
 _QUIET_SECONDS = 8
 _RENEWAL = timedelta(seconds=5)
 
@@ -134,9 +136,10 @@ def persist(request: Callable[[], T], verb: str, uri: str, patience: float) -> T
         waited = time.monotonic() - first_failure
         status, code = _STATUS.search(text), _CODE.search(text)
         cause = code[1] if code else " ".join(status.groups()).strip() if status else text.splitlines()[0]
-        if cause in _EXPIRED:
-            if waited > min(patience, 3 * _RENEWAL.seconds):
-                raise PrepError(f"Can't {verb} {uri}: the AWS credentials have expired; renew them and run again.")
+        if cause in _MAYBE_EXPIRED and waited <= min(patience, 3 * _RENEWAL.seconds):
+            pass
+        elif cause in _EXPIRED:
+            raise PrepError(f"Can't {verb} {uri}: the AWS credentials have expired; renew them and run again.")
         elif status and status[1] == "416":
             raise FileNotFoundError(uri)  # The range lies past the end: this is not the file that we knew.
         elif status and (status[1] < "500" or status[1] == "501") and not {status[1], cause} & _PASSING:
