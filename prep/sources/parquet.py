@@ -28,7 +28,7 @@ def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
     try:
         with folder.open(name) as stream:
             yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    except (pa.ArrowInvalid, OSError) as error:
+    except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
         raise PrepError(f"{folder.uri}/{name} is cut off, damaged or not Parquet: {error}") from None
 
 
@@ -56,7 +56,10 @@ def _rows(input: Input, file: dict[str, Any]) -> pa.Table:
         image = _image_column(schema, input.image_column, f"{input.folder.uri}/{file['file']}")
         others = parquet.read([field.name for field in schema if not _holds_files(field.type)])
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-    counts = np.array([group.num_rows for group in groups], np.int64)
+        counts = np.array([group.num_rows for group in groups], np.int64)
+        others.validate(full=True)
+        if counts.sum() != parquet.metadata.num_rows or (others.columns and len(others) != counts.sum()):
+            raise ValueError("its counts of rows disagree")
     sizes = np.array([group.total_byte_size for group in groups], np.int64)
     group = np.repeat(np.arange(len(groups)), counts)
     within = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
@@ -103,7 +106,9 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
                         first, values = 0, pa.array([])
                         batches = parquet.iter_batches(step, [group], [sample["column"]], use_threads=False)
                     while sample["within"] >= first + len(values):
-                        first, values = first + len(values), next(batches).column(0)
+                        if (batch := next(batches, None)) is None:
+                            raise ValueError("a row group ends early")
+                        first, values = first + len(values), batch.column(0)
                     value = values[sample["within"] - first].as_py()
                     yield Sample(
                         row, f"{name}#{sample['offset']}", (value["bytes"] if isinstance(value, dict) else value) or b""
