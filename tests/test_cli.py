@@ -129,3 +129,18 @@ list(prep.Dataset(f"{out}/b").batches(9, sample=prep.Patches(k=5, per_shape=9)))
 """
     _, second = (python("-c", script, faces, tmp_path / run, env={"NUMBA_DEBUG_CACHE": "1"}) for run in "12")
     assert "data loaded" in second and "data saved" not in second
+
+
+def test_a_warm_command_imports_neither_numbas_compiler_nor_pandas(faces, tmp_path):
+    script = "import sys, prep.cli.main as cli; cli.main(); print(*sys.modules)"
+    flags = ["images", "--input", faces, "--width", 32, "--height", 32, "--output"]
+    _, second = (python("-c", script, *flags, tmp_path / run).split() for run in "12")
+    assert "numba" in second and not {"numba.np.linalg", "scipy.linalg", "pandas"} & set(second)
+
+
+def test_the_command_runs_on_embedded_ray_under_a_runtime_environment(faces, out):
+    asked = {"RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {"env_vars": {"A": "1"}}, "metadata": {}}'}
+    assert "on embedded Ray" in python(
+        "-m", "prep", "images", "--input", faces, "--output", out, "--engine", "ray", env=asked
+    )
+    assert len(rows(out)) == 240

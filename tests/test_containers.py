@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,6 +20,7 @@ from support import SMALL, build, by_key, noise, rows, shards, stored, swatch, w
 from tf_writer import tfrecord
 
 import prep
+from prep.build import local_engine
 from prep.sources import parquet, streams, tf_example
 
 
@@ -123,6 +125,14 @@ def test_a_damaged_byte_never_crashes_the_job(name, where, flip):
             )
         except prep.PrepError as error:
             assert folder in str(error)
+
+
+@pytest.mark.parametrize(("where", "flip"), [(5, 2), (115, 2), (288, 2), (487, 128), (1012, 1)])
+def test_parquet_with_damaged_counts_names_or_types_is_named(tmp_path, out, where, flip):
+    data = bytearray(PACKERS["a.parquet"]([(i, swatch(i)) for i in range(3)]))
+    data[where] ^= flip
+    with pytest.raises(prep.PrepError, match=r"a\.parquet is cut off, damaged"):
+        build(write(tmp_path / "in", {"a.parquet": bytes(data)}), out, width=8, height=8)
 
 
 def test_a_tar_cut_between_members_or_with_a_bad_header_is_not_taken_as_whole(tmp_path, out):
@@ -296,3 +306,31 @@ def test_a_webdatasets_mask_is_no_sample_and_imagenets_archives_are_classes(tmp_
     assert by_key(build(write(tmp_path / "masked", masked), tmp_path / "a")) == {"a.tar#0.jpg": 4}
     per_class = {f"{name}.tar": tar({f"{name}_7.JPEG": swatch(1)}) for name in ("n01440764", "n01443537")}
     assert prep.Dataset(build(write(tmp_path / "in", per_class), tmp_path / "b")).classes == ["n01440764", "n01443537"]
+
+
+def test_a_block_is_let_go_once_its_shards_are_read(images, tmp_path, out, monkeypatch):
+    real, seen = parquet._opened, []
+
+    def opened(*place):
+        seen.append(sum(file.path.endswith("a.parquet") for file in psutil.Process().open_files()))
+        return real(*place)
+
+    monkeypatch.setattr(parquet, "_opened", opened)
+    build(write(tmp_path / "in", {"a.parquet": PACKERS["a.parquet"](images)}), out, width=8, height=8, shard_rows=4)
+    assert len(seen) > 30 and max(seen) <= 2 * local_engine.MOST_THREADS
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip", "a.tfrecord"])
+def test_a_small_container_on_s3_takes_few_requests_and_gives_the_same_bytes_without(
+    images, tmp_path, out, s3, proxy, name, monkeypatch
+):
+    source = s3.upload(write(tmp_path / "in", {name: PACKERS[name](images)}), "in")
+
+    def requests(output):
+        proxy.log.clear()
+        build(source, output, **SMALL)
+        return sum(name in path for _, path, _ in proxy.log)
+
+    assert requests(out) < 20
+    monkeypatch.setattr(local_engine, "_SWEEP_BYTES", 0)
+    assert requests(tmp_path / "apart") > 150 and stored(tmp_path / "apart") == stored(out)

@@ -10,13 +10,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as drawn
 from PIL import Image
 from support import ROOT, build, encoded, python, rows, shards, stored, write
 from test_loader import DEVICES
 from tf_writer import tfrecord
 
 import prep
+from prep.errors import Reject
 from prep.format.statistics import measure, merge
+from prep.sources import tfrecord_episodes
 from prep.train import decode_worker
 
 LENGTHS = [12, 3, 9, 7, 15, 8, 8, 8, 8, 8, 10]
@@ -232,6 +235,21 @@ def test_tfrecord_steps_are_grouped_and_ordered_across_files(tmp_path, out, pack
     expected = stored(out)
     shards(out)[0].unlink()
     assert stored(build(source, out, prep.Episodes(), shard_rows=2)) == expected
+
+
+@given(st.sampled_from(["float32", "float64", "uint8", "int64", "floats", "ints"]), st.data())
+def test_any_numbers_in_tfrecord_steps_read_back(kind, data):
+    dtype = {"floats": "float32", "ints": "int64"}.get(kind, kind)
+    shape = data.draw(drawn.array_shapes(min_dims=2, max_dims=2 if kind != dtype else 3, max_side=4))
+    values = data.draw(drawn.arrays(dtype, shape, elements={"allow_nan": False}))
+    records = tfrecord({"x": step if kind == dtype else step.tolist()} for step in values)
+    read = tfrecord_episodes._episode([(0, records)])["x"]
+    assert read.dtype == dtype and np.array_equal(read, values)
+
+
+def test_steps_of_one_size_but_another_shape_are_not_stacked():
+    with pytest.raises(Reject, match="unsteady shape"):
+        tfrecord_episodes._episode([(0, tfrecord([{"x": np.zeros((2, 3))}, {"x": np.zeros((3, 2))}]))])
 
 
 def test_a_damaged_last_step_does_not_pass_for_a_shorter_episode(tmp_path, out):

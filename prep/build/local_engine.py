@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
+from itertools import groupby
 
 from prep.build.rows import Context
 from prep.build.task import Fetched, Task, build_shard, check_worker, fetch_shards
@@ -13,6 +14,8 @@ MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""
 _ALL_PYTHON_SECONDS = 30e-6
 """A sample as quick as an MNIST digit never lets go of the lock for long, and two threads take a third longer."""
+_SWEEP_BYTES = 256 << 20
+"""Below this, mixing cuts the input into runs so short that requests cost more than decoding."""
 
 
 def threads(contexts: Sequence[Context]) -> int:
@@ -30,16 +33,14 @@ def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tu
         if stopping.is_set():
             raise CancelledError
 
-    def build_next(number: int, shards: Iterator[Fetched], reading: threading.Lock) -> list[tuple[int, Receipt]]:
-        """Threads take turns to read a task's input, so that all of them can work on one gzip stream."""
-        with reading:
-            shard = next(shards, None)  # None after another thread has met the error.
+    def build_next(reader: _Reader) -> list[tuple[int, Receipt]]:
+        number, shard = reader.task.context, reader.next_shard()
         return [(number, build_shard(contexts[number], shard, starting))] if shard else []
 
-    readers = [(task.context, fetch_shards(contexts[task.context], task.shards), threading.Lock()) for task in tasks]
-    turns = sorted((i // count, turn, i) for i, task in enumerate(tasks) for turn in range(len(task.shards)))
+    readers = [_Reader(contexts[task.context], task) for task in _swept(contexts, tasks)]
+    turns = sorted((i // count, turn, i) for i, reader in enumerate(readers) for turn in range(len(reader.task.shards)))
     pool = ThreadPoolExecutor(count)
-    futures = [pool.submit(build_next, *readers[i]) for _, _, i in turns]
+    futures = [pool.submit(build_next, readers[i]) for _, _, i in turns]
     try:
         for future in as_completed(futures):
             yield from future.result()
@@ -47,3 +48,30 @@ def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tu
         stopping.set()
         pool.shutdown(wait=False, cancel_futures=True)
         wait([future for future in futures if future.running()], timeout=5)  # One may be sitting out an outage.
+
+
+class _Reader:
+    """Threads take turns to read a task's input, so that all of them can work on one gzip stream."""
+
+    def __init__(self, context: Context, task: Task) -> None:
+        self.task, self._left = task, len(task.shards)
+        self._shards, self._lock = fetch_shards(context, task.shards), threading.Lock()
+
+    def next_shard(self) -> Fetched | None:
+        """None after another thread has met an error."""
+        with self._lock:
+            shard = next(self._shards, None)
+            self._left -= 1
+            if not self._left:
+                self._shards.close()  # Lets go of its file and buffers.
+            return shard
+
+
+def _swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
+    """A small packed input on S3 becomes one task, which reads it front to back in a few large requests."""
+    for number, own in groupby(tasks, lambda task: task.context):
+        context, apart = contexts[number], list(own)
+        if context.input.remote and context.in_runs and context.samples * context.sample_bytes <= _SWEEP_BYTES:
+            yield Task(number, [shard for task in apart for shard in task.shards])
+        else:
+            yield from apart

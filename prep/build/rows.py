@@ -30,6 +30,8 @@ class Context:
     samples: int
     sample_bytes: float
     """Their mean size."""
+    in_runs: bool
+    """Whether they are packed in files that can be read at any offset."""
 
     @property
     def measure_every(self) -> int:

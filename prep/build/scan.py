@@ -44,7 +44,15 @@ class Scan:
         columns = (*kernel.columns(), *found.columns, KEY)
         input = found.folder or self.folder
         return Context(
-            input, output, kernel, self.source.name, columns, versions(), len(found.samples), mean_size(found)
+            input,
+            output,
+            kernel,
+            self.source.name,
+            columns,
+            versions(),
+            len(found.samples),
+            mean_size(found),
+            found.in_runs,
         )
 
 

@@ -1,11 +1,11 @@
 """Building shards: the one routine under every engine."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.build.plan import Planned, load_samples, versions
 from prep.build.rows import Context, Rows
@@ -51,19 +51,21 @@ class Fetched:
     samples: Iterable[Sample]
 
 
-def fetch_shards(context: Context, shards: Sequence[Planned]) -> Iterator[Fetched]:
+def fetch_shards(context: Context, shards: Sequence[Planned]) -> Generator[Fetched, None, None]:
     """One shard is read as it is built. Several share a read, and each comes once its samples are all in memory."""
     tables = [load_samples(context.output, shard) for shard in shards]
-    samples = context.read(pa.concat_tables(tables))
     if len(shards) == 1:
-        yield Fetched(shards[0].name, tables[0], samples)
+        yield Fetched(shards[0].name, tables[0], context.read(tables[0]))
         return
-    owners = np.repeat(np.arange(len(tables)), list(map(len, tables))).tolist()
-    firsts = np.cumsum([0, *map(len, tables)]).tolist()
+    together = pa.concat_tables(tables)
+    places = [(owner, row) for owner, table in enumerate(tables) for row in range(len(table))]
+    if context.in_runs:
+        order = pc.sort_indices(together, [("file", "ascending"), ("offset", "ascending")])
+        together, places = together.take(order), [places[i] for i in order.to_pylist()]
     held: dict[int, list[Sample]] = defaultdict(list)
-    for row, key, data, fields in samples:
-        owner = owners[row]
-        held[owner].append(Sample(row - firsts[owner], key, data, fields))
+    for at, key, data, fields in context.read(together):
+        owner, row = places[at]
+        held[owner].append(Sample(row, key, data, fields))
         if len(held[owner]) == shards[owner].samples:
             yield Fetched(shards[owner].name, tables[owner], held.pop(owner))
 

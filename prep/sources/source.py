@@ -46,6 +46,10 @@ class Found:
     def in_blocks(self) -> bool:
         return "block" in self.samples.column_names
 
+    @property
+    def in_runs(self) -> bool:
+        return "offset" in self.samples.column_names and not self.in_blocks
+
 
 class Sample(NamedTuple):
     row: int
