@@ -13,7 +13,7 @@ from support import SMALL, build, finish, python, rows, start, wait_until, write
 
 import prep
 from prep.train import device as devices
-from prep.train import feed, stream
+from prep.train import feed, slots, stream
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -267,3 +267,15 @@ def test_a_script_needs_no_main_guard_and_its_workers_die_with_it(jpegs, tmp_pat
         process.send_signal(signal.SIGKILL)
     assert workers
     wait_until(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers), 20)
+
+
+def test_large_batches_reuse_memory_only_once_it_is_let_go(prepared, monkeypatch):
+    expected = [batch["image"][0] for batch in loader(prepared, 12, workers=0)]
+    monkeypatch.setattr(slots.Spares, "_FROM", 0)
+    monkeypatch.setattr(feed, "_LOAD_BYTES", 1)
+    addresses, kept = set(), {}
+    for step, batch in enumerate(loader(prepared, 12, workers=0)):
+        addresses.add(batch["image"].data_ptr())
+        if step % 5 == 0:
+            kept[step] = batch["image"][0]
+    assert len(addresses) < len(expected) and all(torch.equal(image, expected[step]) for step, image in kept.items())

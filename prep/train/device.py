@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from prep.errors import PrepError
 from prep.machine import local_ranks, usable_memory
 from prep.train.gather import Repeated
+from prep.train.slots import Spares
 
 
 def why_no_cuda() -> str | None:
@@ -72,6 +73,7 @@ class Device:
         except (RuntimeError, AssertionError, ImportError):
             raise PrepError(f"device={device!r} was asked for, but this torch can't use it.") from None
         self._stream: Any = None
+        self._spares = Spares()
 
     def settle(self) -> None:
         """In the caller's thread, whose current GPU is the one that a bare "cuda" means."""
@@ -96,10 +98,9 @@ class Device:
         return tensor.pin_memory().to(self.torch, non_blocking=True) if self.is_cuda else tensor.to(self.torch)
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        """On the CPU it is NumPy's memory, which has huge pages. torch's takes a fault for every 4 KB of a batch."""
         if self.torch.type != "cpu":
             return torch.empty(shape, dtype=dtype, device=self.torch)
-        return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
+        return torch.from_numpy(self._spares.empty(math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
 
     def rows(self, values: torch.Tensor, index: NDArray[np.int64]) -> torch.Tensor:
         """`values[index]`. On the CPU, torch would wake a team of threads, which then spin beside the decoders."""

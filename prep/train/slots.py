@@ -1,11 +1,13 @@
-"""Reusable shared memory for batches. Fresh memory would cost more in page faults than the copy into it."""
+"""Reusable memory for batches. Fresh memory would cost more in page faults than the copy into it."""
 
 import mmap
 import os
 import tempfile
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,3 +61,26 @@ def _take_back(free: list[int], number: int, loans: list[int], loan: int) -> Non
     """Takes no lock, since the garbage collector may call it at any point."""
     free.append(number)
     loans.append(loan)
+
+
+class Spares:
+    """Arrays too large for the allocator to keep. Each one's memory comes back once the last view of it is gone."""
+
+    _FROM = 32 << 20
+
+    def __init__(self) -> None:
+        self._idle: deque[Buffer] = deque(maxlen=3)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Spares, ()
+
+    def empty(self, size: int) -> Buffer:
+        """It is NumPy's, which has huge pages. torch's takes a fault for every 4 KB."""
+        memory = np.empty(size, np.uint8)
+        if size < self._FROM:
+            return memory
+        with suppress(IndexError):
+            memory = max(self._idle.pop(), memory, key=len)
+        lent = np.frombuffer(memory.data, np.uint8, size)
+        weakref.finalize(lent, self._idle.append, memory).atexit = False
+        return lent
