@@ -29,7 +29,7 @@ def against_peers(bench: Bench) -> Iterator[Row]:
         rates = f"{count / seconds[ours]:,.0f} against {count / seconds[theirs]:,.0f} images/s"
         return Row(measure, seconds[theirs] / seconds[ours], "x", rates, at_least=target)
 
-    yield ratio(f"{count:,} images from folders on Ray, against FFCV's writer", "folders", "ffcv", 2.0)
+    yield ratio(f"{count:,} images from folders on Ray, against FFCV's writer", "folders", "ffcv", 2.4)
     yield ratio("The same, against a Pillow pool", "folders", "pool", 2.3)
     yield ratio("From RecordIO, against from folders", "records", "folders", 1.0)
     yield ratio("From folders with `--engine local`, against FFCV's writer", "local", "ffcv", None)

@@ -4,6 +4,7 @@ Calls are timed in this process once it is warm, and commands as whole processes
 """
 
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -46,6 +47,8 @@ class Place:
 
 def _timed(call: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and how far this process's resident memory rose."""
+    gc.collect()
+    gc.freeze()  # Or a walk through all of torch and Ray would fall on some unlucky call.
     Path("/proc/self/clear_refs").write_text("5")
     before, start = memory("self", "VmRSS"), time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -144,18 +147,21 @@ def _read(case: Case, uri: str, scratch: Path) -> Timings:
         _drain(ray.data.read_parquet(uri).map_batches(function).iter_batches())
 
     data, copying = cold(), _copy(uri)
+    keeping = _copy(uri, tempfile.mkdtemp(dir=scratch)) - copying if data.stored.cache else 0
     order = np.random.default_rng(0).permutation(len(data)).tolist()
     coded = [(i, column) for i, column in enumerate(data.manifest.columns) if column.encoding.startswith("jpeg")]
     rows = [data.stored.row(row) for row in order[:100]]
     decoding = _on_all_cpus(lambda n: [c.decode(rows[n % len(rows)][i]) for i, c in coded], len(data)) * bool(coded)
     batches = data.batches(256, sample=case.sample, workers=0)
     arrays = list(next(iter(batches)).values())
-    batching = copying + decoding + _on_all_cpus(lambda _: [array.copy() for array in arrays], len(batches))
+    batching = copying + keeping + decoding
+    batching += _on_all_cpus(lambda _: [array.copy() for array in arrays], len(batches))
     batching += _on_all_cpus(case.search, len(data)) if case.search else 0
+    indexing = keeping + _timed(partial(_by_pyarrow, data, order))[0]
     halves = any(column.dtype == "float16" for column in data.manifest.columns)
     in_loader = {"sample": case.sample, "dtype": torch.float16 if halves else torch.uint8}
     calls: dict[str, tuple[Callable[[], object], float]] = {
-        "`Dataset[i]`": (lambda: _drain(map(cold().__getitem__, order)), _timed(partial(_by_pyarrow, data, order))[0]),
+        "`Dataset[i]`": (lambda: _drain(map(cold().__getitem__, order)), indexing),
         "`batches`": (lambda: _drain(cold().batches(256, shuffle=True, sample=case.sample)), batching),
         "`Loader`": (lambda: _drain(prep.Loader(cold(), 256, **in_loader)), batching),
         "`decoder`": (
