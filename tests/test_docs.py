@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -18,8 +19,12 @@ from test_points import sphere, text
 import prep
 
 BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("inputs", "running", "training", "format"))]
+MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 READERS = ("docs/training.md", "docs/format.md")
+
+
+def runnable(page):
+    return [(kind, code) for skipped, kind, code in BLOCK.findall((ROOT / page).read_text()) if not skipped]
 
 
 def wav(samples):
@@ -28,7 +33,7 @@ def wav(samples):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page) and page != "docs/cluster.md"])
 def test_the_page_runs(page, faces, images, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     shutil.copytree(faces, data / "faces")
@@ -43,7 +48,7 @@ def test_the_page_runs(page, faces, images, tmp_path):
         build(data / "shapes", out / "shapes", prep.Points())
         sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
         build(sides, out / "horses", width=286, height=286)
-    blocks = [(kind, code) for skipped, kind, code in BLOCK.findall((ROOT / page).read_text()) if not skipped]
+    blocks = runnable(page)
     script = "import subprocess\nsteps = []\ndef step(*tensors): steps.append(sum(t.float().sum() for t in tensors))\n"
     script += "\n".join(
         code if kind == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)" for kind, code in blocks
@@ -53,11 +58,28 @@ def test_the_page_runs(page, faces, images, tmp_path):
     said = python(
         write(tmp_path, {"page.py": script + "\nprint('steps', len(steps))"}) / "page.py", cwd=tmp_path, env=path
     )
-    assert blocks and ("steps 0" in said) != any("step(" in code for _, code in blocks)
+    assert ("steps 0" in said) != any("step(" in code for _, code in blocks)
+
+
+def test_the_cluster_page_configures_a_stack_and_ray_takes_its_commands(s3, tmp_path, monkeypatch):
+    """The rest of that page needs machines. Its `ray` commands are parsed, and `benchmarks.launch` rehearses them."""
+    from ray.dashboard.modules.job.cli import job_cli_group
+    from ray.scripts.scripts import cli
+
+    monkeypatch.chdir(shutil.copytree(ROOT / "cluster", tmp_path / "cluster").parent)
+    lines = "\n".join(code for _, code in runnable("docs/cluster.md")).replace("\\\n", "").splitlines()
+    commands = [words for line in lines if (words := shlex.split(line.replace(">/dev/null", ""), comments=True))]
+    (configure,) = (words[1:] for words in commands if words[0] == "python")
+    python(*configure, "--stack", "manual")
+    assert "PREP_INPUT=s3://my-bucket/glint360k" in Path("cluster/aws-cpu.yaml").read_text()
+    for _, *words in (words for words in commands if words[0] == "ray"):
+        group, (name, *arguments) = (job_cli_group, words[1:]) if words[0] == "job" else (cli, words)
+        group.commands[name].make_context(name, arguments)
+        assert all((ROOT / word).is_file() for word in arguments if word.endswith((".py", ".yaml")))
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in map(ROOT.joinpath, MANUAL):
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
