@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args
@@ -26,19 +27,22 @@ def main(
     Args:
         suites: Which to run. By default all.
         only: Run only the measurements whose names contain this.
-        data: Where inputs and outputs go. Keep it in RAM; the largest suite needs 12 GB.
+        data: Where inputs and outputs go. Keep it in RAM; all suites need 16 GB. Inputs are kept for later runs.
         scale: Shrinks or grows the inputs. Targets are for 1.
         repeats: Runs of each contender. The median counts.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["RAY_DATA_PARQUET_FOOTER_NUM_ACTORS"] = (
-        "1"  # Each of the usual 8 takes a second to start, on every pass.
-    )
+    # Each of the usual 8 takes a second to start, on every pass.
+    os.environ["RAY_DATA_PARQUET_FOOTER_NUM_ACTORS"] = "1"
     data.mkdir(parents=True, exist_ok=True)
     print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}, scale {scale:g}")
-    for suite in suites:
-        print(f"\n## {suite}\n\n| Measure | Result | Target | Measured |\n|---|---|---|---|", flush=True)
-        for measurement in import_module(f"benchmarks.{suite}").MEASUREMENTS:
+    modules = {suite: import_module(f"benchmarks.{suite}") for suite in suites}
+    names = [measurement.__name__ for module in modules.values() for measurement in module.MEASUREMENTS]
+    if not any(only in name for name in names):
+        sys.exit(f"No measurement's name holds {only!r}. Choose from {', '.join(names)}.")
+    for suite, module in modules.items():
+        print(f"\n## {suite}\n\n{module.__doc__}\n\n| Measure | Result | Target | Measured |\n|---|---|---|---|")
+        for measurement in module.MEASUREMENTS:
             try:
                 for row in measurement(Bench(data, scale, repeats)) if only in measurement.__name__ else ():
                     print(row, flush=True)

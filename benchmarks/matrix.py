@@ -1,6 +1,7 @@
 """Every source, kernel and encoding through every interface, on disk and on MinIO, small and ten times as large.
 
-Calls are timed in this process once it is warm, and commands as whole processes. docs/performance.md states the floors.
+The result is the large run's time over its floor, so lower is better. docs/performance.md states each floor. Calls are
+timed in this process once it is warm, with how far its memory grew; commands as whole processes, with their peak.
 """
 
 import contextlib
@@ -97,7 +98,7 @@ def _prepare(case: Case, source: str, output: str) -> tuple[float, int]:
 
 def _rows(name: str, place: Place, small: Timings, large: Timings) -> Iterator[Row]:
     for interface, (seconds, peak, floor) in large.items():
-        detail = f"{small[interface][0]:.3f} s, then {seconds:.3f} s and {peak / 1e6:.0f} MB; floor {floor:.3f} s"
+        detail = f"small {small[interface][0]:.3f} s; large {seconds:.3f} s, {peak / 1e6:.0f} MB; floor {floor:.3f} s"
         yield Row(f"{name}: {interface}, {place.name}", seconds / floor, "x", detail, at_most=2)
 
 

@@ -11,9 +11,9 @@ if __name__ == "__main__":
     with cli.plain_errors():
         job = cli.parse(prep.Job(kernel=TRAIN), description=__doc__)
         assert isinstance(job.kernel, prep.Images)
-        for kernel, names in (
-            (job.kernel, ("trainA", "trainB")),
-            (replace(job.kernel, width=256, height=256), ("testA", "testB")),
-        ):
+        kernels = {("trainA", "trainB"): job.kernel, ("testA", "testB"): replace(job.kernel, width=256, height=256)}
+        if unknown := set(job.splits or ()).difference(*kernels):
+            raise prep.PrepError(f"There is no split {min(unknown)}. Choose from trainA, trainB, testA and testB.")
+        for names, kernel in kernels.items():
             if splits := tuple(name for name in names if name in (job.splits or names)):
                 prep.run(replace(job, kernel=kernel, splits=splits))

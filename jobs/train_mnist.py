@@ -14,9 +14,8 @@ def main(data: str, test: str | None = None, device: str = "cpu", epochs: int = 
     """`data` and `test` are data sets, such as OUT/train and OUT/test."""
     loader = prep.Loader(data, batch_size, device=device)
     inputs = math.prod(loader.dataset.columns["image"].shape)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, loader.num_classes)).to(
-        device
-    )
+    model = nn.Sequential(nn.Flatten(), nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, loader.num_classes))
+    model.to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
     for epoch in range(epochs):
         losses = []

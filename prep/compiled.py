@@ -1,5 +1,6 @@
 """The decorator for every Numba function: compiled once for a machine, quick to load, and run without the lock."""
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from numba import njit
@@ -25,6 +26,7 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 
 def compiled(function: F) -> F:
-    dispatcher = njit(cache=True, nogil=True)(function)
-    dispatcher._cache = _QuickCache(function)
+    dispatcher = njit(nogil=True)(function)
+    with suppress(RuntimeError):  # With nowhere to write, as in a read-only container, each process compiles.
+        dispatcher._cache = _QuickCache(function)
     return dispatcher

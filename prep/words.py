@@ -1,5 +1,6 @@
-"""Counts and lists of names, as messages say them."""
+"""Counts, sizes, times and lists of names, as messages say them."""
 
+import math
 from collections.abc import Iterable
 from itertools import islice
 
@@ -12,3 +13,14 @@ def some(names: Iterable[str], count: int) -> str:
     """The first few of `count` names."""
     shown = list(islice(names, 3))
     return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
+
+
+def size_in_words(size: float) -> str:
+    power = min(4, int(math.log10(size) // 3)) if size >= 1 else 0
+    return f"{size / 1000**power:.{min(power, 1)}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def time_in_words(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"

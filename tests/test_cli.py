@@ -59,6 +59,7 @@ def test_bad_places_fail_in_one_sentence(faces, tmp_path, out):
         ({"std": 128}, "Divide it by 255"),
         ({"std": 0}, "above 0"),
         ({"mean": [0.1, 0.2]}, "mean has 2 numbers"),
+        ({"quality": 80}, "Pass --encoding jpeg"),
         ({"encoding": "png"}, "Choose from raw, jpeg"),
         ({"encoding": "jpeg", "dtype": "float16"}, "--encoding raw"),
     ],
@@ -66,6 +67,17 @@ def test_bad_places_fail_in_one_sentence(faces, tmp_path, out):
 def test_bad_settings_are_refused_when_built(settings, words):
     with pytest.raises(prep.PrepError, match=words):
         prep.Images(**settings)
+
+
+def test_near_misses_get_their_remedy(faces, prepared, out):
+    assert "Patterns are not expanded" in fails("images", "--input", faces / "id_*", "--output", out)
+    assert fails("inspect", shards(prepared)[0]).endswith(f"Give the data set's folder, {prepared}.")
+    assert "must be a local file" in fails("report", prepared, "--to", "s3://bucket/report.html")
+
+
+def test_verify_allows_the_clutter_that_a_job_allows(faces, out, capsys):
+    main(["verify", str(build(faces, write(out, {"Thumbs.db": b"x", "lost+found/1": b"x"}), **SMALL))])
+    assert "is whole" in capsys.readouterr().out
 
 
 def test_inspect_gives_the_figures_finished_or_not(faces, out, capsys):
@@ -131,6 +143,18 @@ list(prep.Dataset(f"{out}/b").batches(9, sample=prep.Patches(k=5, per_shape=9)))
     assert "data loaded" in second and "data saved" not in second
 
 
+def test_kernels_run_where_numba_has_nowhere_to_cache():
+    script = """
+from numba.core.caching import CacheImpl
+CacheImpl._locator_classes = []
+import numpy as np
+from prep.train.copying import to_planes
+to_planes(np.arange(6, dtype="u1"), out := np.empty((3, 2), "u1"))
+print(out.tolist())
+"""
+    assert python("-c", script).strip() == "[[0, 3], [1, 4], [2, 5]]"
+
+
 def test_a_warm_command_imports_neither_numbas_compiler_nor_pandas(faces, tmp_path):
     script = "import sys, prep.cli.main as cli; cli.main(); print(*sys.modules)"
     flags = ["images", "--input", faces, "--width", 32, "--height", 32, "--output"]
@@ -140,7 +164,5 @@ def test_a_warm_command_imports_neither_numbas_compiler_nor_pandas(faces, tmp_pa
 
 def test_the_command_runs_on_embedded_ray_under_a_runtime_environment(faces, out):
     asked = {"RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {"env_vars": {"A": "1"}}, "metadata": {}}'}
-    assert "on embedded Ray" in python(
-        "-m", "prep", "images", "--input", faces, "--output", out, "--engine", "ray", env=asked
-    )
-    assert len(rows(out)) == 240
+    said = python("-m", "prep", "images", "--input", faces, "--output", out, "--engine", "ray", env=asked)
+    assert "on embedded Ray" in said and "Warning" not in said and len(rows(out)) == 240

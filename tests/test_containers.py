@@ -191,11 +191,16 @@ def test_a_zip_member_that_fails_its_checksum_is_a_reject(tmp_path, out):
     assert prep.Dataset(build(write(tmp_path / "in", {"a.zip": data}), out)).manifest.rejects == {"damaged": 1}
 
 
-def test_hugging_face_classes_keep_their_numbers(tmp_path, out):
+@pytest.mark.parametrize("asked", [None, "Food"])
+def test_hugging_face_classes_keep_their_numbers(tmp_path, out, asked):
     features = {"info": {"features": {"food": {"names": ["z", "a", "m"], "_type": "ClassLabel"}}}}
     columns = {"image": [{"bytes": swatch(1), "path": "1.png"}, None], "food": [0, 1], "box": [[1, 2], []]}
     data = table(columns, {"huggingface": json.dumps(features)})
-    build(write(tmp_path / "in", {f"data/{split}-00000-of-00001.parquet": data for split in ("train", "test")}), out)
+    build(
+        write(tmp_path / "in", {f"data/{split}-00000-of-00001.parquet": data for split in ("train", "test")}),
+        out,
+        label_column=asked,
+    )
     data = prep.Dataset(out / "test")
     assert (data.classes, data[0]["label"], data[0]["box"], data.manifest.rejects) == (
         ["z", "a", "m"],

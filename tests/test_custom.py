@@ -55,6 +55,7 @@ def test_an_exception_names_the_sample_and_shows_the_users_traceback(tmp_path, o
         ({"x": 0.5}, "x is float64, but for the first samples int64"),
         ({"y": 1}, r"gave \['y'\]"),
         ({"x": None}, "x is None"),
+        ({"x": 2**63 + 5}, "too large for int64"),
         ([1], "must return a dict"),
     ],
 )
@@ -106,6 +107,14 @@ def fingerprint(script):
 )
 def test_any_edit_that_the_function_reaches_is_noticed(edit):
     assert fingerprint(SCRIPT.replace(*edit.split("|"))) != fingerprint(SCRIPT)
+
+
+def test_which_helper_is_repeated_and_an_arrays_type_are_noticed():
+    def reaching(value):
+        return fingerprint(f"import numpy as np\nf, g = (lambda: 1), (lambda: 2)\nV = {value}\nfunction = lambda _: V")
+
+    assert reaching("[f, g, f]") != reaching("[f, g, g]")
+    assert reaching("np.array([200], 'u1')") != reaching("np.array([-56], 'i1')")
 
 
 def test_comments_and_other_processes_change_nothing():

@@ -54,7 +54,7 @@ def test_a_dry_run_writes_nothing_and_foresees_the_size(images, tmp_path, out, k
 
 def test_it_compares_encodings_and_prices_s3_requests(faces, s3, proxy, capsys):
     kernel, prices = (
-        prep.Images(width=96, height=112, quality=50),
+        prep.Images(width=96, height=112, encoding="jpeg", quality=50),
         prep.Prices(thousand_gets=100, thousand_puts=0, cpu_hour=0),
     )
     job = prep.Job(input=s3.upload(faces, "in"), output=f"{s3.uri}/out", kernel=kernel, dry_run=True, prices=prices)
@@ -72,3 +72,9 @@ def test_it_needs_no_output_and_covers_each_split(tmp_path):
     source = write(tmp_path, {"train/a.png": swatch(1), "test/b.png": b""})
     job = prep.Job(input=source, kernel=prep.Images(width=4, height=4), dry_run=True)
     assert [guess.rejects for guess in prep.run(job).estimates.values()] == [{"empty": 1}, {}]
+
+
+def test_a_small_archive_on_s3_is_priced_as_it_would_be_read(images, tmp_path, out, s3, capsys):
+    source = s3.upload(write(tmp_path / "in", {"a.tar": tar(in_folders(images))}), "in")
+    prep.run(prep.Job(input=source, output=out, kernel=prep.Images(), dry_run=True))
+    assert " 1 GETs" in capsys.readouterr().out

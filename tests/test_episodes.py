@@ -283,3 +283,9 @@ def test_timestamps_keep_their_detail(tmp_path, out):
     source = write(tmp_path / "in", {"0.npz": npz({"time": clock, "obs": clock % 1})})
     (row,) = prep.Dataset(build(source, out, prep.Episodes()))
     assert np.array_equal(row["time"], clock) and row["obs"].dtype == np.float32
+
+
+@pytest.mark.parametrize("settings", [{"limits": None}, {"frames": "jpeg"}])
+def test_settings_of_the_wrong_type_are_refused(settings):
+    with pytest.raises(prep.PrepError, match=f"{next(iter(settings))} can't be"):
+        prep.Episodes(**settings)

@@ -117,6 +117,7 @@ def test_cyclegan(images, tmp_path, out):
     for _ in range(2):
         said = python(JOBS / "preprocess_cyclegan.py", "--input", source, "--output", out)
     assert said.count("nothing to do") == 2
+    assert "no split traina" in python(JOBS / "preprocess_cyclegan.py", "--splits", "traina", code=1)
     assert [prep.Dataset(out / split).image_size[0] for split in counts] == [286, 286, 256, 256]
     expected = Image.open(source / "trainB/0.jpg").resize((286, 286), Image.Resampling.BILINEAR)
     assert np.array_equal(prep.Dataset(out / "trainB")["trainB/0.jpg"]["image"], expected)

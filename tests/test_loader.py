@@ -209,7 +209,7 @@ def test_without_cuda_the_cause_is_named(prepared, monkeypatch, built, visible, 
 @pytest.mark.parametrize(
     "options",
     [{"batch_size": 0}, {"crop": 40}, {"crop": (8, 8)}, {"rank": 1}, {"rank": 2, "world_size": 2}, {"columns": ["x"]},
-     {"dtype": torch.int32}, {"device": "gpu"}, {"device": "xla"}],
+     {"dtype": torch.int32}, {"device": "gpu"}, {"device": "xla"}, {"columns": [], "key": False}, {"num_workers": 4}],
 )  # fmt: skip
 def test_bad_options_are_refused(prepared, options):
     with pytest.raises(prep.PrepError):

@@ -274,3 +274,14 @@ def test_a_header_says_which_columns_are_the_point(saved):
 def test_a_bad_first_row_is_not_taken_for_a_title(bad):
     with pytest.raises(prep.Reject, match="line 1"):
         read_numbers(f"{bad} 1 2\n3 4 5".encode(), "x")
+
+
+def test_a_job_leaves_the_callers_warnings_alone(tmp_path, out):
+    source = write(tmp_path / "in", {f"{i}.xyz": text(sphere(20_000)[0]) for i in range(8)} | {"none.xyz": "# x y z"})
+    script = """
+import sys, warnings, prep
+prep.run(prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Points(), engine="local", shard_rows=1))
+warnings.warn("mine")
+"""
+    said = python("-c", script, source, out)
+    assert said.count("Warning") == 1 and "UserWarning: mine" in said

@@ -113,3 +113,11 @@ def test_it_overwrites_only_its_own_page(messy, tmp_path):
     assert "not a report of prep's" in fails(
         "report", messy, "--to", write(tmp_path, {"mine.html": "mine"}) / "mine.html"
     )
+
+
+def test_columns_named_pair_and_fold_do_not_hide_duplicates(tmp_path, out, capsys):
+    listed = "path,label,pair,fold\na.png,0,0,0\nb.png,1,0,0\n"
+    build(write(tmp_path / "in", {"a.png": swatch(1), "b.png": swatch(1), "list.csv": listed}), out, layout="list")
+    capsys.readouterr()
+    main(["inspect", str(out), "--json"])
+    assert [found["copies"] for found in json.loads(capsys.readouterr().out)["duplicate_sets"]] == [2]

@@ -129,7 +129,7 @@ def test_another_recipe_is_refused_by_name(faces, out):
     for name, value in {"width": 25, "fit": "crop", "seed": 1, "order": "source", "layout": "flat"}.items():
         with pytest.raises(prep.PrepError, match=f"built with {name}=.* asks for {name}={value}"):
             build(faces, out, **SMALL | {name: value})
-    assert stored(build(faces, out, quality=50, max_rejects=0.5, **SMALL)) == expected  # Neither changes raw bytes.
+    assert stored(build(faces, out, max_rejects=0.5, **SMALL)) == expected  # That changes no byte.
 
 
 @pytest.mark.parametrize("overwrite", [False, True])

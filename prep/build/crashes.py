@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
+from prep.build.context import Context
 from prep.build.plan import Planned
-from prep.build.rows import Context
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.shard import Receipt
@@ -44,8 +44,9 @@ def watched(folder: Path, shards: Sequence[str], input: str) -> Iterator[Callabl
     deaths = [path.read_bytes().partition(b"\0")[0].decode(errors="replace") for path in folder.glob(f"{shard}.*")]
     if len(deaths) >= TRIES:
         keys = sorted(set(deaths) - {""})
+        which = f"{shard} to {shards[-1]}" if len(shards) > 1 else shard
         raise PrepError(
-            f"The process that builds {shard}{f' to {shards[-1]}' * (len(shards) > 1)} died {len(deaths)} times, "
+            f"The process that builds {which} died {len(deaths)} times, "
             + (f"working on {', '.join(keys)} in {input}. " if keys else f"between samples of {input}. ")
             + "If it is always one sample, that crashes the decoder: remove it and pass --overwrite. "
             "Otherwise the worker may be short of memory."

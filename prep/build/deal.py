@@ -24,7 +24,7 @@ RUN_BYTES = 64 << 10
 _LEAST_RUNS = 256
 """In a shard. With as many runs as a batch has rows, no batch holds two rows of a run."""
 
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 
 
 def mean_size(found: Found) -> float:
@@ -51,7 +51,7 @@ def run_length(found: Found, shard_rows: int, mixed: bool) -> int:
     return max(1, min(int(RUN_BYTES / mean_size(found)), shard_rows // _LEAST_RUNS))
 
 
-def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, Rows, str]]:
+def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[RowNumbers, RowNumbers, str]]:
     """For each shard: its samples in ascending order, each one's position in it, and any block that it shares.
 
     No seed keeps source order.
@@ -74,11 +74,11 @@ def deal(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows
         yield rows, np.argsort(np.argsort(place, kind="stable")), ""
 
 
-def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[Rows, str]]:
+def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple[RowNumbers, str]]:
     """Small blocks are dealt whole. A large one is cut into shards, which one task builds as it reads."""
     inner = (np.flatnonzero(np.diff(found.samples["block"].to_numpy())) + 1).tolist() if found.in_blocks else []
     blocks = list(pairwise([0, *inner, len(found.samples)]))
-    held: list[Rows] = []
+    held: list[RowNumbers] = []
     count = 0
     for number in range(len(blocks)) if seed is None else seeded.permutation(len(blocks), seed, "blocks").tolist():
         start, stop = blocks[number]
@@ -87,7 +87,7 @@ def _by_block(found: Found, shard_rows: int, seed: int | None) -> Iterator[tuple
             held, count = [], 0
         if stop - start > shard_rows:
             for first in range(start, stop, shard_rows):
-                yield np.arange(first, min(first + shard_rows, stop)), str(number) * found.in_blocks
+                yield np.arange(first, min(first + shard_rows, stop)), str(number) if found.in_blocks else ""
         else:
             held.append(np.arange(start, stop))
             count += stop - start

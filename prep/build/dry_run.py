@@ -1,19 +1,20 @@
 """`--dry-run`: estimates as time and money, in words."""
 
+import math
 import time
 
 from prep.build import local_engine
-from prep.build.engines import RAY_START_SECONDS
+from prep.build.context import Context
+from prep.build.engines import RAY_START_SECONDS, uses_ray
 from prep.build.estimate import Estimate, estimate
 from prep.build.job import Job
-from prep.build.rows import Context
 from prep.build.scan import Scan, settle
 from prep.build.schedule import S3_REQUESTS_PER_SECOND
 from prep.build.split_outputs import split_folder
-from prep.format.summary import size_in_words, time_in_words
 from prep.machine import usable_cpus
+from prep.sources.ranges import REQUEST_BYTES
 from prep.storage.folder import Folder
-from prep.words import counted, some
+from prep.words import counted, size_in_words, some, time_in_words
 
 _SECONDS = 4.0
 _RAY_START_CPU_SECONDS = 10
@@ -38,9 +39,10 @@ def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> di
 def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) -> str:
     rejected = sum(one.rejects.values())
     reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
-    classes = {None: "numbered classes, counted when built", 0: "no classes"}.get(
-        one.classes
-    ) or f"{counted(one.classes or 0, 'class')}"
+    if one.classes is None:
+        classes = "numbered classes, counted when built"
+    else:
+        classes = counted(one.classes, "class") if one.classes else "no classes"
     classes += f": {some(names, len(names))}" if names else ""
     lines = [
         name,
@@ -65,10 +67,13 @@ def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing
     )
     warming = estimates[0].warm_up_seconds
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
-    gets = sum(e.requests for e in estimates)
     puts = _WRITES_PER_SHARD * shards + 8 * len(estimates)
     threads = local_engine.threads(contexts)
-    on_ray = job.engine == "ray" or (job.engine == "auto" and work / threads >= RAY_START_SECONDS and tasks > 1)
+    on_ray = uses_ray(job.engine, attached=False, seconds_here=work / threads, tasks=tasks)
+    gets = sum(
+        math.ceil(e.input_bytes / REQUEST_BYTES) if not on_ray and local_engine.sweeps(context) else e.requests
+        for context, e in zip(contexts, estimates, strict=True)
+    )
 
     def wall(cpus: int, ray: bool) -> float:
         return (

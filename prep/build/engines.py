@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from prep.build import local_engine
-from prep.build.rows import Context
+from prep.build.context import Context
 from prep.build.schedule import total_seconds
 from prep.build.task import Task
 from prep.format.shard import Receipt
@@ -18,7 +18,6 @@ from prep.machine import usable_cpus
 from prep.words import counted
 
 RAY_START_SECONDS = 6
-
 
 _MANY_FILES = {"ray": 10_000, "auto": 130_000}
 """So many are worth Ray, even if they are as small as faces."""
@@ -46,8 +45,8 @@ class Engine(ExitStack):
         """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
         shards = sum(len(task.shards) for task in tasks)
         building = f"Building {counted(shards, 'shard')}"
-        small = total_seconds(contexts, tasks) / local_engine.threads(contexts) < RAY_START_SECONDS or len(tasks) == 1
-        if self._choice == "local" or (self._choice == "auto" and not self._attached and small):
+        seconds = total_seconds(contexts, tasks) / local_engine.threads(contexts)
+        if not uses_ray(self._choice, self._attached, seconds, len(tasks)):
             self.close()
             self._say(f"{building} in this process.")
             return local_engine.run_here(contexts, tasks)
@@ -65,6 +64,12 @@ class Engine(ExitStack):
         if not self._connected:
             self.enter_context(connected(self._attached, self._kernel))
             self._connected = True
+
+
+def uses_ray(choice: str, attached: bool, seconds_here: float, tasks: int) -> bool:
+    if choice != "auto":
+        return choice == "ray"
+    return attached or (seconds_here >= RAY_START_SECONDS and tasks > 1)
 
 
 def cluster_attached() -> bool:

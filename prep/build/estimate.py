@@ -11,13 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep import seeded
+from prep.build.context import Context
 from prep.build.deal import deal, mean_size, rows_per_shard, run_length
 from prep.build.plan import count_requests
-from prep.build.rows import Context, Rows
+from prep.build.rows import Rows
 from prep.errors import Reject
+from prep.format.figures import psnr
 from prep.format.images import decode_jpeg
 from prep.format.shard import describe_shard
-from prep.format.summary import psnr
 from prep.kernels.images import Images
 from prep.sources.source import Found, Sample
 
@@ -143,7 +144,7 @@ def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:
 
 
 def _encodings(kernel: Images, tried: list[tuple[float, Sample]], found: Found, seconds: float) -> list[Encoding]:
-    kernels = {"raw": replace(kernel, encoding="raw")} | {
+    kernels = {"raw": replace(kernel, encoding="raw", quality=Images.quality)} | {
         f"jpeg {quality}": replace(kernel, encoding="jpeg", dtype="uint8", quality=quality)
         for quality in sorted({*QUALITIES, kernel.quality})
     }
@@ -152,10 +153,10 @@ def _encodings(kernel: Images, tried: list[tuple[float, Sample]], found: Found, 
     measured: dict[str, list[tuple[float, int, float]]] = {name: [] for name in kernels}
     deadline = time.monotonic() + seconds
     for size, sample in tried:
+        if isinstance(sample.data, Reject):
+            continue
         try:
-            values = (
-                {} if isinstance(sample.data, Reject) else {n: c(sample.data, True)[0] for n, c in converters.items()}
-            )
+            values = {name: convert(sample.data, True)[0] for name, convert in converters.items()}
         except Reject:
             continue
         for name, value in values.items():

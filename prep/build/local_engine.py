@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
 from itertools import groupby
 
-from prep.build.rows import Context
+from prep.build.context import Context
 from prep.build.task import Fetched, Task, build_shard, check_worker, fetch_shards
 from prep.format.shard import Receipt
 from prep.machine import usable_cpus
@@ -21,6 +21,11 @@ _SWEEP_BYTES = 256 << 20
 def threads(contexts: Sequence[Context]) -> int:
     gains = all(c.kernel.threaded and c.kernel.seconds(c.sample_bytes) > _ALL_PYTHON_SECONDS for c in contexts)
     return min(MOST_THREADS, usable_cpus()) if gains else 1
+
+
+def sweeps(context: Context) -> bool:
+    """Whether the input is small, packed and on S3, and so is read front to back in a few large requests."""
+    return context.input.remote and context.in_runs and context.samples * context.sample_bytes <= _SWEEP_BYTES
 
 
 def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
@@ -68,10 +73,8 @@ class _Reader:
 
 
 def _swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
-    """A small packed input on S3 becomes one task, which reads it front to back in a few large requests."""
     for number, own in groupby(tasks, lambda task: task.context):
-        context, apart = contexts[number], list(own)
-        if context.input.remote and context.in_runs and context.samples * context.sample_bytes <= _SWEEP_BYTES:
-            yield Task(number, [shard for task in apart for shard in task.shards])
+        if sweeps(contexts[number]):
+            yield Task(number, [shard for task in own for shard in task.shards])
         else:
-            yield from apart
+            yield from own

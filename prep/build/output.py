@@ -3,31 +3,28 @@
 At every moment, a folder that holds any shard holds either all of them or the INCOMPLETE marker.
 """
 
-import re
 import uuid
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
 from prep.build.plan import Plan
+from prep.build.totals import make_manifest
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.census import class_sizes, find_duplicates, read_census
-from prep.format.manifest import FORMAT_VERSION, Manifest, checksum, read_json, to_json
+from prep.format.census import read_census
+from prep.format.manifest import Manifest, read_json, to_json
 from prep.format.shard import Receipt
-from prep.format.statistics import merge
 from prep.storage.folder import TEMPORARY, Folder, Span
 from prep.words import some
 
-_NOT_DATA = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|\.gitkeep|\.gitignore|lost\+found")
 _SIGNS = (names.PLAN, names.MANIFEST, names.INCOMPLETE, names.CHOOSE_A_SPLIT)
 
 
 def check_ours(output: Folder) -> None:
     """Raise unless the folder is new, empty, or one that `prep` has written to."""
-    others = [name for name in output.peek() if not _NOT_DATA.fullmatch(name) and not TEMPORARY.fullmatch(name)]
+    others = [name for name in output.peek() if not names.is_clutter(name) and not TEMPORARY.fullmatch(name)]
     others = [name for name in others if name != names.STATE or len(output.listing(name))]
     if others and not any(map(output.stat, _SIGNS)):
         raise PrepError(
@@ -91,7 +88,7 @@ def survey(output: Folder, plan: Plan) -> tuple[dict[str, Receipt], bool]:
     receipts, stale = {}, []
     for name, receipt in read_receipts(output, plan, present).items():
         if present.get(name) != receipt.shard.size:
-            stale += [name] * (name in present) + [names.receipt(name)]
+            stale += [file for file in (name, names.receipt(name)) if file in present]
         elif present.get(names.index(name)) == names.index_bytes(receipt.shard.rows, len(plan.columns)):
             receipts[name] = receipt
     published = (
@@ -123,37 +120,9 @@ def commit(
             raise PrepError(f"{output.uri}/{planned.name} was built, but is now missing or changed. Run the job again.")
         assert planned.samples == receipt.shard.rows + len(receipt.account.rejects), planned.name
     output.delete(name for name in present if TEMPORARY.fullmatch(name) or names.plan_of(name) not in (None, plan.id))
+    census = read_census(output, [receipt.shard for receipt in receipts], len(plan.columns))
+    manifest = make_manifest(plan, receipts, census, classes, num_classes, passed_over)
     rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
-    shards = [receipt.shard for receipt in receipts]
-    figures: Counter[str] = Counter()
-    measured = defaultdict(list)
-    for receipt in receipts:
-        figures.update(receipt.account.figures)
-        for name, statistics in receipt.account.statistics.items():
-            measured[name].append(statistics)
-    census = read_census(output, shards, len(plan.columns))
-    duplicates, per_class = find_duplicates(census), sorted(class_sizes(census)[1].tolist())
-    manifest = Manifest(
-        format_version=FORMAT_VERSION,
-        id=checksum(to_json([plan.columns, [shard.checksum for shard in shards]])),
-        recipe=plan.recipe,
-        layout=plan.layout,
-        versions=plan.versions,
-        columns=plan.columns,
-        samples=plan.samples,
-        rows=sum(shard.rows for shard in shards),
-        rejects=dict(Counter(reject.reason for reject in rejects)),
-        passed_over=passed_over,
-        num_classes=num_classes,
-        first_classes=(classes or [])[:4],
-        input_bytes=sum(shard.input_bytes for shard in plan.shards),
-        figures=dict(figures),
-        statistics={name: merge(parts) for name, parts in measured.items()},
-        duplicates=duplicates.extra_rows,
-        conflicts=int(duplicates.conflicting.sum()),
-        class_sizes=(per_class[0], per_class[len(per_class) // 2], per_class[-1]) if per_class else None,
-        shards=shards,
-    )
     output.put(names.CLASSES, to_json(classes))
     output.put(names.REJECTS, b"".join(to_json(reject) + b"\n" for reject in rejects))
     output.put(names.MANIFEST, to_json(manifest))

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import xxhash
 
 import prep
+from prep.build.context import Context
 from prep.build.deal import deal, rows_per_shard, run_length
-from prep.build.rows import Context
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.columns import Column
@@ -120,9 +120,8 @@ def count_requests(samples: pa.Table, per_request: int) -> int:
     """About how many GETs reading these samples takes."""
     if "parts" in samples.column_names:
         return count_parts(samples)
-    return max(
-        -(-len(samples) // per_request), int(pc.sum(samples["size"]).as_py()) // REQUEST_BYTES * (per_request > 1)
-    )
+    for_size = int(pc.sum(samples["size"]).as_py()) // REQUEST_BYTES if per_request > 1 else 0
+    return max(-(-len(samples) // per_request), for_size)
 
 
 def _take_each(samples: pa.Table, dealt: Iterator[tuple[Any, Any, str]]) -> Iterator[tuple[pa.Table, str]]:

@@ -1,45 +1,19 @@
 """From a shard's samples to its bytes. No I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from prep.build.context import Context
 from prep.errors import Reject, Unusable
-from prep.format.columns import LABEL, Column
+from prep.format.columns import LABEL
 from prep.format.shard import Account, Rejected, write_shard
-from prep.kernels import Settled
-from prep.sources import source_named
+from prep.sources.carried import set_apart
 from prep.sources.source import CARRIED, Sample
-from prep.storage.folder import Bytes, Folder
-
-
-@dataclass(frozen=True)
-class Context:
-    """What all the tasks of one data set share."""
-
-    input: Folder
-    output: Folder
-    kernel: Settled
-    layout: str
-    columns: tuple[Column, ...]
-    versions: dict[str, str]
-    samples: int
-    sample_bytes: float
-    """Their mean size."""
-    in_runs: bool
-    """Whether they are packed in files that can be read at any offset."""
-
-    @property
-    def measure_every(self) -> int:
-        """One row in so many gets the costly figures: at least 64 rows, and few enough to cost about 1%."""
-        return max(1, min(256, self.samples // 64))
-
-    def read(self, samples: pa.Table) -> Iterator[Sample]:
-        return source_named(self.kernel.kind, self.layout).read(self.input, samples)
+from prep.storage.folder import Bytes
 
 
 class Rows:
@@ -88,11 +62,9 @@ class Rows:
         kept = [position for position, row in enumerate(self._rows) if row is not None]
         samples = self._samples.take(np.argsort(self._positions)[kept])
         made = zip(*filter(None, self._rows), strict=True)
+        _, carried = set_apart(samples)
         values = {
-            c.name: samples[CARRIED + c.name].to_pylist()
-            if CARRIED + c.name in samples.column_names
-            else next(made, ())
-            for c in columns
+            c.name: carried[c.name].to_pylist() if c.name in carried.column_names else next(made, ()) for c in columns
         }
         account = Account(
             rejects=self.rejects,

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from prep.build import output as outputs
 from prep.build.budget import Budget
 from prep.build.changes import check_input, check_recipe
+from prep.build.context import Context
 from prep.build.engines import Engine
 from prep.build.job import Job
 from prep.build.plan import Plan, make_plan, versions
 from prep.build.progress import Progress, say
-from prep.build.rows import Context
 from prep.build.scan import Scan, scan, settle, try_some
 from prep.build.schedule import make_tasks
 from prep.build.split_outputs import arrange, split_folder
@@ -24,7 +24,7 @@ from prep.format.shard import Receipt
 from prep.format.summary import leak_in_words, summary
 from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder
+from prep.storage.folder import Folder, unheard
 from prep.words import counted
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
     finished = first_look.stat(names.MANIFEST) and not job.overwrite
     if not finished:
         outputs.check_writable(first_look)
-    scanned = scan(job, open_folder(folder_uri), file, root.uri, int if finished else engine.expect)
+    scanned = scan(job, open_folder(folder_uri), file, root.uri, unheard if finished else engine.expect)
     count = sum(len(found.samples) for found in scanned.splits.values())
     say(f"Found {counted(count, 'sample')} in {input_uri}, read as {scanned.in_words()}.")
     arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)

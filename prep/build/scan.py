@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from prep.build.context import Context
 from prep.build.deal import mean_size
 from prep.build.job import Job
 from prep.build.plan import versions
-from prep.build.rows import Context, Rows
+from prep.build.rows import Rows
 from prep.errors import PrepError, Reject, Unusable
 from prep.format.columns import KEY
 from prep.format.manifest import read_classes, read_manifest
@@ -20,7 +21,7 @@ from prep.sources.classes import share_classes
 from prep.sources.input import Input
 from prep.sources.source import CARRIED, Found, Source
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder
+from prep.storage.folder import Folder, unheard
 from prep.words import counted
 
 _FIRST_SAMPLES = 100
@@ -37,8 +38,10 @@ class Scan:
     """One of those files that the user might miss, if there is one."""
 
     def in_words(self) -> str:
-        others = f", passing over {counted(self.passed_over, 'other file')}" * bool(self.passed_over)
-        return self.source.description + others + f" such as {self.unused}" * bool(others and self.unused)
+        if not self.passed_over:
+            return self.source.description
+        example = f" such as {self.unused}" if self.unused else ""
+        return f"{self.source.description}, passing over {counted(self.passed_over, 'other file')}{example}"
 
     def context(self, found: Found, kernel: Settled, output: Folder) -> Context:
         columns = (*kernel.columns(), *found.columns, KEY)
@@ -56,7 +59,7 @@ class Scan:
         )
 
 
-def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable[[int], object] = int) -> Scan:
+def scan(job: Job, folder: Folder, file: str | None, output: str, on_files: Callable[[int], None] = unheard) -> Scan:
     given = None
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
@@ -70,12 +73,12 @@ def scan(job: Job, folder: Folder, file: str | None, output: str, more: Callable
         job.label_column,
         tuple(job.recipe().get("suffixes", ())),
         natural=job.order == "source" and job.class_order == "natural",
-        more=more,
+        on_files=on_files,
     )
     source, files = recognise(input, job.kernel.kind, job.layout)
     splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}
     if not splits:
-        hint = " Archives inside archives are not opened." * (source.name in ("tar", "zip"))
+        hint = " Archives inside archives are not opened." if source.name in ("tar", "zip") else ""
         raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
     if lacking := [name for name in job.splits or () if name not in splits]:
         has = f"the splits {', '.join(splits)}" if any(splits) else "no splits"

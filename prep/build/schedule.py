@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from prep.build.context import Context
 from prep.build.plan import Planned
-from prep.build.rows import Context
 from prep.build.task import Task
 
 S3_REQUESTS_PER_SECOND = 5500

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.build.context import Context
 from prep.build.plan import Planned, load_samples, versions
-from prep.build.rows import Context, Rows
+from prep.build.rows import Rows
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import to_json

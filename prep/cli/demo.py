@@ -29,7 +29,8 @@ def demo(job: prep.Job) -> None:
     output = job.output or str(folder / "output")
     print(f"Making 4,000 faces of 100 made-up identities in {folder / 'input'}, packed as Glint360K is.")
     write_recordio(folder / "input", faces(4000, per_identity=40))
-    prep.run(replace(job, input=str(folder / "input"), output=output, engine=job.engine.replace("auto", "ray")))  # type: ignore[arg-type]
+    engine = "ray" if job.engine == "auto" else job.engine
+    prep.run(replace(job, input=str(folder / "input"), output=output, engine=engine))
     data = prep.Dataset(output)
     row = data[0]
     print(f"\nRead back: {len(data):,} rows, {data.num_classes} classes.", end=" ")

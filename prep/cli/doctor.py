@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from prep.errors import PrepError
-from prep.format.summary import size_in_words, time_in_words
 from prep.machine import usable_cpus, usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.train.cache import Cache
 from prep.train.stages import measure_stages
 from prep.train.stored import Stored
+from prep.words import size_in_words, time_in_words
 
 Check = tuple[str, bool, str]
 """What was checked, whether it is well, and the finding."""
@@ -43,15 +43,15 @@ def _gpu() -> Check:
 
 def _machine() -> Iterator[Check]:
     cpus, memory = usable_cpus(), usable_memory()
-    yield "cores", cpus > 1, f"{cpus}" + ". Decoding and the training loop will take turns." * (cpus == 1)
+    yield "cores", cpus > 1, f"{cpus}" + (". Decoding and the training loop will take turns." if cpus == 1 else "")
     yield "memory", memory > 2e9, f"{size_in_words(memory)} free. A loader takes up to 1 GB for each rank."
     if os.path.isdir("/dev/shm"):
         room = shutil.disk_usage("/dev/shm").free
         remedy = ". prep.Loader does without, but Ray, NCCL and torch's DataLoader need more: docker run --shm-size 8g."
-        yield "/dev/shm", room > 1e9, f"{size_in_words(room)} free" + remedy * (room <= 1e9)
+        yield "/dev/shm", room > 1e9, f"{size_in_words(room)} free" + ("" if room > 1e9 else remedy)
     try:
         cache = Cache.open()
-        remedy = ". Read-ahead needs 1 GB: set PREP_CACHE_DIR or PREP_CACHE_GB." * (cache.limit < 1e9)
+        remedy = ". Read-ahead needs 1 GB: set PREP_CACHE_DIR or PREP_CACHE_GB." if cache.limit < 1e9 else ""
         yield "cache", not remedy, f"up to {size_in_words(cache.limit)} in {cache.folder}{remedy}"
     except PrepError as error:
         yield "cache", False, str(error)
@@ -66,18 +66,19 @@ def _buckets(output: str | None) -> Iterator[Check]:
         yield "S3", True, "not tried: neither the data set, $PREP_INPUT nor $PREP_OUTPUT is on S3"
     for folder in folders:
         try:
-            yield "S3", True, f"can list {folder.uri}" + ", which is empty" * (not folder.peek())
+            yield "S3", True, f"can list {folder.uri}" + (", which is empty" if not folder.peek() else "")
         except PrepError as error:
             yield "S3", False, str(error)
 
 
 def _feeding(stored: Stored, gpu: bool) -> None:
-    stages = measure_stages(stored)
-    rates = dict(stages.rates)
+    to_gpu = None
     if gpu:
         from prep.train.device import copy_bytes_per_second
 
-        rates["copy"] = copy_bytes_per_second() / stages.decoded_row_bytes
+        to_gpu = copy_bytes_per_second()
+    stages = measure_stages(stored, to_gpu=to_gpu)
+    rates, slowest = stages.rates, stages.slowest
     notes = {
         "read": f"{size_in_words(stages.read_bytes_per_second)}/s",
         "copy": "to the GPU" if gpu else "within memory",
@@ -88,6 +89,5 @@ def _feeding(stored: Stored, gpu: bool) -> None:
             f"  {stage:<7}"
             + (f"{rates[stage]:>12,.0f} rows/s  {notes.get(stage, '')}" if stage in rates else "  nothing to decode")
         )
-    slowest = min(rates, key=rates.__getitem__)
     epoch = time_in_words(stored.manifest.rows / rates[slowest])
     print(f"The slowest stage is {_STAGES[slowest]}: at most {rates[slowest]:,.0f} rows a second, or {epoch} an epoch.")

@@ -9,17 +9,16 @@ from prep.train.dataset import Dataset
 _ROWS_OF_A_SET = 6
 
 
-def opened(uri: str) -> Dataset:
+def opened(uri: str) -> tuple[Dataset, Census]:
     """For reading a few rows: from S3, just their own bytes."""
-    return Dataset(uri, cache_bytes=0)
-
-
-def census_of(data: Dataset) -> Census:
-    return read_census(data.stored.folder, data.manifest.shards, len(data.columns))
+    data = Dataset(uri, cache_bytes=0)
+    return data, read_census(data.stored.folder, data.manifest.shards, len(data.columns))
 
 
 def class_name(data: Dataset, label: Any) -> str:
-    return data.classes[label] if isinstance(label, int) and data.manifest.first_classes and label >= 0 else str(label)
+    return (
+        data.classes[label] if isinstance(label, int) and data.manifest.has_class_names and label >= 0 else str(label)
+    )
 
 
 def _named(data: Dataset, census: Census, row: int) -> dict[str, Any]:
@@ -34,13 +33,13 @@ def _named(data: Dataset, census: Census, row: int) -> dict[str, Any]:
 def rows_by_class(data: Dataset, census: Census) -> dict[str, int]:
     """Named classes that have no rows are there too."""
     labels, sizes = (values.tolist() for values in class_sizes(census))
-    empty = dict.fromkeys(data.classes, 0) if data.manifest.first_classes else {}
+    empty = dict.fromkeys(data.classes, 0) if data.manifest.has_class_names else {}
     return empty | {class_name(data, label): size for label, size in zip(labels, sizes, strict=True)}
 
 
 def duplicate_sets(data: Dataset, census: Census, most: int) -> list[dict[str, Any]]:
-    """Those under different labels come first. Pairs repeat their images on purpose, so they have none."""
-    if "pair" in data.columns and "fold" in data.columns:
+    """Those under different labels come first."""
+    if data.manifest.paired:
         return []
     return [
         {

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from prep.format import names
-from prep.format.figures import image_figures
-from prep.format.manifest import read_json, read_manifest
-from prep.format.summary import leak_in_words, psnr, summary
+from prep.format.figures import image_figures, psnr
+from prep.format.manifest import read_json, read_manifest, read_splits
+from prep.format.summary import leak_in_words, summary
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
 
@@ -32,7 +32,7 @@ def inspect(output: str, /, json: bool = False) -> None:
 
 
 def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
-    if splits := read_json(folder, names.SPLITS, list[str]):
+    if splits := read_splits(folder):
         parts = {split: _describe(open_folder(f"{folder.uri}/{split}", FIRST_CONTACT), in_full) for split in splits}
         each = [facts for facts, _ in parts.values()]
         whole = {
@@ -45,10 +45,8 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
         if whole["complete"] and (in_full or whole["rows"] <= _QUICK_ROWS):
             from prep.cli import findings
 
-            sets = {
-                split: (data := findings.opened(f"{folder.uri}/{split}"), findings.census_of(data)) for split in splits
-            }
-            whole["leaks"] = findings.leaks(sets, _EXAMPLES * in_full)
+            sets = {split: findings.opened(f"{folder.uri}/{split}") for split in splits}
+            whole["leaks"] = findings.leaks(sets, _EXAMPLES if in_full else 0)
             text += "".join(f"\n{leak_in_words(leak['splits'], leak['samples'])}" for leak in whole["leaks"])
         return whole, text
     if folder.stat(names.INCOMPLETE):
@@ -67,7 +65,7 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
     if in_full:
         from prep.cli import findings
 
-        census = findings.census_of(data := findings.opened(folder.uri))
+        data, census = findings.opened(folder.uri)
         facts["images"] = msgspec.to_builtins(images)
         facts["rows_by_class"] = findings.rows_by_class(data, census)
         facts["duplicate_sets"] = findings.duplicate_sets(data, census, _EXAMPLES)

@@ -33,7 +33,12 @@ def main(args: Sequence[str] | None = None) -> None:
             prep.run(job)
         elif command in _TOOLS:
             tool = getattr(import_module(f"prep.cli.{command}"), command)
-            tyro.cli(tool, args=rest, prog=f"prep {command}", config=(tyro.conf.FlagCreatePairsOff,))
+            tyro.cli(
+                tool,
+                args=rest,
+                prog=f"prep {command}",
+                config=(tyro.conf.FlagCreatePairsOff, tyro.conf.PositionalMetavarFromFieldName),
+            )
         elif command == "--version":
             print(f"prep {prep.__version__}")
         elif command in ("-h", "--help"):

@@ -6,11 +6,10 @@ from functools import partial
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, Shard, checksum, read_classes, read_json, read_manifest
-from prep.format.summary import size_in_words
+from prep.format.manifest import Manifest, Shard, checksum, read_classes, read_manifest, read_splits
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, Missing
-from prep.words import counted
+from prep.words import counted, size_in_words
 
 _SHOWN = 20
 
@@ -23,7 +22,7 @@ def verify(output: str, /) -> None:
     """
     root = open_folder(output, FIRST_CONTACT)
     problems = []
-    for split in read_json(root, names.SPLITS, list[str]) or [""]:
+    for split in read_splits(root) or [""]:
         folder = open_folder(f"{root.uri}/{split}")
         manifest = read_manifest(folder)
         found = [f"{folder.uri}/{problem}" for problem in _problems(folder, manifest)]
@@ -34,7 +33,7 @@ def verify(output: str, /) -> None:
             )
             print(f"{folder.uri} is whole: {counts}.")
     if problems:
-        lines = problems[:_SHOWN] + [f"and {len(problems) - _SHOWN:,} more"] * (len(problems) > _SHOWN)
+        lines = problems if len(problems) <= _SHOWN else [*problems[:_SHOWN], f"and {len(problems) - _SHOWN:,} more"]
         raise PrepError(
             "\n  ".join([f"{root.uri} is not whole.", *lines])
             + "\nDelete damaged files, move stray ones away, and run the job again: it rebuilds only what is missing."
@@ -46,7 +45,7 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
     for name in folder.listing()["file"].to_pylist():
         if name == names.INCOMPLETE:
             yield f"{name} says that the job is unfinished"
-        elif name not in listed and not name.startswith(("_", ".")):
+        elif name not in listed and not name.startswith(("_", ".")) and not names.is_clutter(name):
             yield f"{name} is a stray file"
     with ThreadPoolExecutor(4) as pool:
         yield from filter(None, pool.map(partial(_check_shard, folder, manifest), manifest.shards))

@@ -16,7 +16,7 @@ from prep.storage.folder import Folder, Span
 CENSUS = np.dtype([("content", "<u8"), ("label", "<i8")])
 
 Census = NDArray[Any]
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 
 
 def read_census(folder: Folder, shards: Sequence[Shard], columns: int) -> Census:
@@ -37,9 +37,9 @@ def read_census(folder: Folder, shards: Sequence[Shard], columns: int) -> Census
 class Duplicates:
     """Sets of rows with one content."""
 
-    rows: Rows
+    rows: RowNumbers
     """Set after set."""
-    starts: Rows
+    starts: RowNumbers
     conflicting: NDArray[np.bool_]
     """For each set, whether its labels differ."""
 
@@ -47,7 +47,7 @@ class Duplicates:
     def extra_rows(self) -> int:
         return len(self.rows) - len(self.starts)
 
-    def first(self, count: int) -> list[Rows]:
+    def first(self, count: int) -> list[RowNumbers]:
         """Those with differing labels come first."""
         ends = [*self.starts[1:], len(self.rows)]
         return [self.rows[self.starts[i] : ends[i]] for i in np.argsort(~self.conflicting, kind="stable")[:count]]
@@ -62,13 +62,13 @@ def find_duplicates(census: Census) -> Duplicates:
     return Duplicates(rows, starts, np.minimum.reduceat(labels, starts) != np.maximum.reduceat(labels, starts))
 
 
-def class_sizes(census: Census) -> tuple[Rows, Rows]:
+def class_sizes(census: Census) -> tuple[RowNumbers, RowNumbers]:
     """The labels that have rows, and how many each has."""
     labels, sizes = np.unique(census["label"], return_counts=True)
     return labels[labels >= 0], sizes[labels >= 0]
 
 
-def find_leaks(splits: Mapping[str, Census]) -> dict[tuple[str, str], tuple[Rows, Rows]]:
+def find_leaks(splits: Mapping[str, Census]) -> dict[tuple[str, str], tuple[RowNumbers, RowNumbers]]:
     """For two splits that share contents, a row of each for every content."""
     leaks = {}
     for (one, first), (other, second) in combinations(splits.items(), 2):
@@ -83,7 +83,7 @@ def find_leaks(splits: Mapping[str, Census]) -> dict[tuple[str, str], tuple[Rows
     return leaks
 
 
-def _among(contents: NDArray[np.uint64], wanted: NDArray[np.uint64]) -> Rows:
+def _among(contents: NDArray[np.uint64], wanted: NDArray[np.uint64]) -> RowNumbers:
     """The rows whose content is wanted. Hashes are even, so a table of their top bits rules out nearly all others."""
     table = np.zeros(1 << 24, bool)
     table[wanted >> np.uint64(40)] = True

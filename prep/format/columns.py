@@ -30,9 +30,13 @@ class Column:
     """Whether the manifest keeps each row's number, or first free side, so that samples can be counted from it."""
 
     @property
+    def is_image(self) -> bool:
+        return bool(self.mean)
+
+    @property
     def holds_pixels(self) -> bool:
         """Whether values are uint8 HWC images, which a reader is to normalise. Float images already are."""
-        return bool(self.mean) and self.dtype == "uint8"
+        return self.is_image and self.dtype == "uint8"
 
     @property
     def image_size(self) -> tuple[int, int]:

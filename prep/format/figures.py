@@ -47,3 +47,11 @@ def image_figures(figures: dict[str, int]) -> ImageFigures | None:
         mean=[round(value / 255, 4) for value in mean],
         std=[round(math.sqrt(max(0, s - m * m)) / 255, 4) for m, s in zip(mean, square, strict=True)],
     )
+
+
+def psnr(figures: dict[str, int]) -> float | None:
+    """Of the stored JPEGs against the exact pixels, in decibels. None where nothing was compared."""
+    if not figures.get("compared_values"):
+        return None
+    error = figures["squared_error"] / figures["compared_values"]
+    return 10 * math.log10(255**2 / error) if error else math.inf

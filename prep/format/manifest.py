@@ -76,6 +76,15 @@ class Manifest:
     def bytes(self) -> int:
         return sum(shard.size for shard in self.shards)
 
+    @property
+    def has_class_names(self) -> bool:
+        return bool(self.first_classes)
+
+    @property
+    def paired(self) -> bool:
+        """Whether rows go two by two, and so repeat their images on purpose."""
+        return self.layout in ("pairs", "bin")
+
 
 @dataclass(frozen=True)
 class _Versioned:
@@ -112,16 +121,24 @@ def _check_version(folder: Folder, version: int) -> None:
         )
 
 
+def read_splits(folder: Folder) -> list[str]:
+    """Empty unless this is a folder of splits."""
+    return read_json(folder, names.SPLITS, list[str]) or []
+
+
 def read_manifest(folder: Folder) -> Manifest:
     """The manifest of a finished data set. For anything else, an error that says what is there instead."""
     if manifest := read_json(folder, names.MANIFEST, Manifest):
         return manifest
-    if splits := read_json(folder, names.SPLITS, list[str]):
+    if splits := read_splits(folder):
         raise PrepError(
             f"{folder.uri} holds the splits {', '.join(splits)}. Choose one, as in {folder.uri}/{splits[0]}."
         )
     if folder.stat(names.INCOMPLETE):
         raise PrepError(f"{folder.uri} is unfinished. Wait for the job that writes it, or run that job again.")
+    parent, _, name = folder.uri.rpartition("/")
+    if names.plan_of(name):
+        raise PrepError(f"{name} is one shard. Give the data set's folder, {parent}.")
     if not folder.peek():
         raise PrepError(f"{folder.uri} does not exist, or is empty.")
     raise PrepError(f"{folder.uri} is not a data set that prep wrote: it has no {names.MANIFEST}.")
@@ -129,7 +146,7 @@ def read_manifest(folder: Folder) -> Manifest:
 
 def read_classes(folder: Folder, manifest: Manifest) -> list[str]:
     """Class names by label. Where the source has only numbers, they are those numbers."""
-    if not manifest.first_classes:
+    if not manifest.has_class_names:
         return [str(label) for label in range(manifest.num_classes)]
     classes = read_json(folder, names.CLASSES, list[str])
     if classes is None:

@@ -13,6 +13,8 @@ CLASSES = f"{STATE}/classes.json"
 REJECTS = f"{STATE}/rejects.jsonl"
 SPLITS = f"{STATE}/splits.json"
 
+_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|\.gitkeep|\.gitignore|lost\+found")
+_CENSUS_ROW_BYTES = 16
 _SHARD = r"part-\d{5,}-[0-9a-f]{8}"
 _OF_A_PLAN = re.compile(
     rf"{_SHARD}\.parquet|{STATE}/(receipts/{_SHARD}\.json|index/{_SHARD}\.bin|plan/[a-z]+-\d{{5,}}-[0-9a-f]{{8}}\.bin)"
@@ -45,6 +47,11 @@ def is_ours(name: str) -> bool:
     return bool(name in (INCOMPLETE, PLAN, MANIFEST, CLASSES, REJECTS) or plan_of(name) or TEMPORARY.fullmatch(name))
 
 
+def is_clutter(name: str) -> bool:
+    """Whether this is, or lies in, something that systems and tools leave in any folder."""
+    return bool(_CLUTTER.fullmatch(name.partition("/")[0]))
+
+
 def passes_for_data(name: str) -> bool:
     """Whether a Parquet reader, or a person, could take this file for a shard."""
     return not name.startswith(("_", ".")) and (name.startswith("part-") or name.lower().endswith(".parquet"))
@@ -56,4 +63,4 @@ def index_row_bytes(columns: int) -> int:
 
 def index_bytes(rows: int, columns: int) -> int:
     """The size of an index file: an entry for each row, and then the census."""
-    return rows * (index_row_bytes(columns) + 16)
+    return rows * (index_row_bytes(columns) + _CENSUS_ROW_BYTES)

@@ -6,21 +6,9 @@ from collections.abc import Sequence
 
 from prep.format import names
 from prep.format.columns import Column
+from prep.format.figures import psnr
 from prep.format.manifest import Manifest
-from prep.words import counted
-
-
-def size_in_words(size: float) -> str:
-    power = min(4, int(math.log10(size) // 3)) if size >= 1 else 0
-    return f"{size / 1000**power:.{min(power, 1)}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def psnr(figures: dict[str, int]) -> float | None:
-    """Of the stored JPEGs against the exact pixels, in decibels. None where nothing was compared."""
-    if not figures.get("compared_values"):
-        return None
-    error = figures["squared_error"] / figures["compared_values"]
-    return 10 * math.log10(255**2 / error) if error else math.inf
+from prep.words import counted, size_in_words
 
 
 def column_in_words(column: Column) -> str:
@@ -30,12 +18,6 @@ def column_in_words(column: Column) -> str:
     return f"{column.name} ({column.encoding}, {column.dtype} {shape})"
 
 
-def time_in_words(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
 def summary(uri: str, manifest: Manifest) -> str:
     return "\n".join([uri, *(f"  {name:<8} {text}" for name, text in summary_facts(manifest).items())])
 
@@ -43,6 +25,7 @@ def summary(uri: str, manifest: Manifest) -> str:
 def summary_facts(manifest: Manifest) -> dict[str, str]:
     rejected = sum(manifest.rejects.values())
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(manifest.rejects).most_common())
+    others = f", with {counted(manifest.passed_over, 'other file')} passed over" if manifest.passed_over else ""
     facts = {
         "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}",
         "classes": _classes(manifest),
@@ -51,8 +34,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
         "columns": ", ".join(map(column_in_words, manifest.columns)),
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
         "repeats": _repeats(manifest),
-        "layout": manifest.layout
-        + (f", with {counted(manifest.passed_over, 'other file')} passed over" * bool(manifest.passed_over)),
+        "layout": manifest.layout + others,
         "bytes": f"{size_in_words(manifest.input_bytes)} in, {size_in_words(manifest.bytes)} out "
         f"({manifest.bytes / max(1, manifest.input_bytes):.2f}x)",
     }
@@ -72,7 +54,8 @@ def _classes(manifest: Manifest) -> str:
     if not manifest.class_sizes:
         return ""
     (fewest, median, most), first = manifest.class_sizes, [name[:40] for name in manifest.first_classes]
-    names = f" ({', '.join(first + ['...'] * (manifest.num_classes > len(first)))})" if first else ""
+    more = ", ..." if manifest.num_classes > len(first) else ""
+    names = f" ({', '.join(first)}{more})" if first else ""
     return f"{manifest.num_classes:,}{names}, with {fewest:,} to {most:,} rows (median {median:,})"
 
 
@@ -86,7 +69,7 @@ def _spread(manifest: Manifest, column: str, each: str) -> str:
 
 
 def _repeats(manifest: Manifest) -> str:
-    if not manifest.duplicates or manifest.layout in ("pairs", "bin"):
+    if not manifest.duplicates or manifest.paired:
         return ""
-    conflicts = f"; {manifest.conflicts:,} of the originals under different labels" * bool(manifest.conflicts)
+    conflicts = f"; {manifest.conflicts:,} of the originals under different labels" if manifest.conflicts else ""
     return f"exact copies of other rows: {manifest.duplicates:,}{conflicts}"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -41,23 +42,25 @@ class Custom:
 
     def __post_init__(self) -> None:
         check_settings(self, "function")
-        object.__setattr__(self, "_function", UserFunction.of(self.function))
+        self._function  # noqa: B018  # Fingerprinted now, before a call can change its state.
+
+    @cached_property
+    def _function(self) -> UserFunction:
+        return UserFunction.of(self.function)
 
     def recipe(self) -> dict[str, Any]:
         suffixes = (self.suffixes,) if isinstance(self.suffixes, str) else self.suffixes
-        return {"function": vars(self)["_function"].fingerprint, "suffixes": suffixes, "version": self.version}
+        return {"function": self._function.fingerprint, "suffixes": suffixes, "version": self.version}
 
     def warm_up(self) -> None:
         """The function's own imports come with it."""
 
     def settle(self, first: Iterator[Any]) -> _Settled:
-        function: UserFunction = vars(self)["_function"]
-
         def results() -> Iterator[tuple[int, float, Mapping[str, Any]]]:
             for data in first:
                 start = time.perf_counter()
                 with suppress(Reject):
-                    row = function(bytes(data))
+                    row = self._function(bytes(data))
                     yield len(data), time.perf_counter() - start, row
 
         probes = list(islice(results(), _PROBES))
@@ -71,7 +74,9 @@ class Custom:
                     columns[name] = column
         read = max(1, sum(size for size, _, _ in probes))
         written = sum(np.asarray(value).nbytes for _, _, row in probes for value in row.values())
-        return _Settled(function, tuple(columns.values()), written / read, min(seconds for _, seconds, _ in probes))
+        return _Settled(
+            self._function, tuple(columns.values()), written / read, min(seconds for _, seconds, _ in probes)
+        )
 
 
 @dataclass(frozen=True)
@@ -136,8 +141,10 @@ def _column(name: str, value: Any) -> Column:
 def _encoded(column: Column, value: Any) -> Any:
     own = _column(column.name, value)
     if own != column and not (own.encoding == column.encoding == "number" and column.dtype == "float64"):
-        kinds = (f"{c.dtype or c.encoding}{f' with {len(c.shape)} axes' * bool(c.shape)}" for c in (own, column))
+        kinds = (f"{c.dtype} with {len(c.shape)} axes" if c.shape else c.dtype or c.encoding for c in (own, column))
         raise Unusable("your function's {} is {}, but for the first samples {}. Cast it.".format(column.name, *kinds))
     if column.encoding == "array":
         return encode_array(np.asarray(value, column.dtype), len(column.shape))
+    if column.dtype == "int64" and int(value) >= 2**63:
+        raise Unusable(f"your function's {column.name} is {value}, too large for int64. Give it as a string.")
     return np.asarray(value, column.dtype).item() if column.encoding == "number" else value

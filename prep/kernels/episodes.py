@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Literal
 
@@ -59,22 +60,29 @@ class Episodes:
     """How frames are stored."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "limits", {n: b.tolist() if hasattr(b, "tolist") else b for n, b in self.limits.items()}
-        )
+        if isinstance(self.limits, Mapping):
+            listed = {
+                name: bound.tolist() if hasattr(bound, "tolist") else bound for name, bound in self.limits.items()
+            }
+            object.__setattr__(self, "limits", listed)
         check_settings(self, "transform", "frames")
+        if not isinstance(self.frames, Images):
+            raise PrepError(f"frames can't be {self.frames!r}. Give a kernel, such as prep.Images(encoding='jpeg').")
         if self.frames.dtype != "uint8":
             raise PrepError("Frames are stored as uint8, and normalised in training. Leave out their dtype.")
-        object.__setattr__(self, "_function", self.transform and UserFunction.of(self.transform))
+        self._function  # noqa: B018  # Fingerprinted now, before a call can change its state.
+
+    @cached_property
+    def _function(self) -> UserFunction | None:
+        return None if self.transform is None else UserFunction.of(self.transform)
 
     @property
     def threaded(self) -> bool:
         return self.transform is None
 
     def recipe(self) -> dict[str, Any]:
-        function: UserFunction | None = vars(self)["_function"]
         own = {name: getattr(self, name) for name in ("fields", "cast", "limits", "cameras")}
-        return own | {"transform": function and function.fingerprint} | self.frames.recipe()
+        return own | {"transform": self._function and self._function.fingerprint} | self.frames.recipe()
 
     def warm_up(self) -> None:
         self.frames.warm_up()
@@ -98,9 +106,10 @@ class Episodes:
             with suppress(Reject):
                 results.append(self._stored(episode, fields))
         forms = _usual([[(name, a.dtype.name, a.shape[1:]) for name, a in result.items()] for result in results])
-        columns = list(
-            {name: Column(name, "array", dtype, (-1, *shape)) for name, dtype, shape in forms[::-1]}.values()
-        )[::-1]
+        by_name: dict[str, Column] = {}
+        for name, dtype, shape in forms:
+            by_name.setdefault(name, Column(name, "array", dtype, (-1, *shape)))
+        columns = list(by_name.values())
         kernels = {
             name: self.frames.settle(frame for e in episodes for frame in e.get(name, ()))
             for name in (cameras if self.cameras is None else self.cameras)
@@ -132,7 +141,7 @@ class Episodes:
         if lacking := [name for name in fields if not isinstance(episode.get(name), np.ndarray)]:
             raise Reject("missing field", lacking[0])
         arrays = {name: cast(episode[name]) for name in fields}
-        if (function := vars(self)["_function"]) is None:
+        if (function := self._function) is None:
             return arrays
         steps = _steps(arrays)
         arrays = {name: cast(values) for name, values in function({n: a.copy() for n, a in arrays.items()}).items()}

@@ -59,6 +59,8 @@ class Images:
             raise PrepError("Give both --width and --height, or neither to keep the images' own size.")
         if self.encoding == "jpeg" and self.dtype != "uint8":
             raise PrepError(f"jpeg holds uint8 pixels only. For dtype {self.dtype}, pass --encoding raw.")
+        if self.encoding == "raw" and self.quality != Images.quality:
+            raise PrepError("quality is for jpeg, and the encoding is raw. Pass --encoding jpeg, or leave quality out.")
         if not all(0 <= mean <= 1 for mean in self._each("mean")):
             raise PrepError(f"mean is {self.mean}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
         if not all(0 < std < math.inf for std in self._each("std")):

@@ -57,7 +57,7 @@ def _is_library(module: str | None) -> bool:
     return not file or file.startswith(_LIBRARIES) or "-packages" in file
 
 
-def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
+def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
     """Whatever decides what `value` does, the same in every process."""
 
     def each(*values: Any) -> Iterator[str | bytes]:
@@ -68,9 +68,10 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
         yield repr(value)
         return
     if id(value) in seen:
+        yield f"again {seen[id(value)][0]}"
         return
     if not isinstance(value, tuple | frozenset):
-        seen[id(value)] = value
+        seen[id(value)] = len(seen), value
     yield type(value).__name__
     if isinstance(value, types.ModuleType):
         yield value.__name__
@@ -90,11 +91,8 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
         yield from each(value.fget)
     elif hasattr(value, "__array__") and hasattr(value, "shape"):
         array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
-        yield from (
-            each(array.dtype.str, array.shape, array.tolist())
-            if array.dtype.hasobject
-            else (str(array.shape), array.tobytes())
-        )
+        yield from each(array.dtype.str, array.shape)
+        yield from each(array.tolist()) if array.dtype.hasobject else [array.tobytes()]
     else:
         state: Any = None
         with suppress(Exception):  # What can't be pickled, such as a lock, has no say in the result.

@@ -1,5 +1,7 @@
 """One file for each input layout, and the choice among them."""
 
+import warnings
+
 import pyarrow as pa
 
 from prep.errors import PrepError
@@ -20,6 +22,9 @@ from prep.sources.tfrecord_episodes import TFRECORD_EPISODES
 from prep.sources.tree import has_class_folders
 from prep.sources.verification import VERIFICATION
 from prep.sources.zip import ZIP
+
+# Sources report empty input themselves. `catch_warnings` around each call would not be safe in threads.
+warnings.filterwarnings("ignore", ".*contained no data", UserWarning, r"prep\.sources")
 
 SOURCES: dict[str, tuple[Source, ...]] = {
     "images": (FOLDERS, FLAT, RECORDIO, LIST, TAR, ZIP, PARQUET, TFRECORD, IDX, PAIRS, VERIFICATION),
@@ -56,7 +61,7 @@ def recognise(input: Input, kind: str, layout: str | None) -> tuple[Source, pa.T
     if layout and input.file and choices[0] not in (FOLDERS, FLAT, FILES, FLAT_FILES):
         return choices[0], files
     example = f", only files such as {files['file'][0]}" if len(files) and not input.file else ""
-    remedy = " If it is one of them under another name, pass --layout." * (bool(input.file) and len(choices) > 1)
+    remedy = " If it is one of them under another name, pass --layout." if input.file and len(choices) > 1 else ""
     raise PrepError(
         f"Found none of these in {input.uri}{example}: {', '.join(s.description for s in choices)}.{remedy}"
     )

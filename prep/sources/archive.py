@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -60,12 +61,10 @@ class Members:
             for stem in (name.rpartition(".")[0], name, re.sub(r"\.[^/]*$", "", name)):
                 if (stem, suffix) in self._texts:
                     used.add((stem, suffix))
-                    try:
-                        return self._texts[stem, suffix].decode("utf-8-sig").strip()  # type: ignore[union-attr]
-                    except (AttributeError, UnicodeDecodeError):
-                        raise PrepError(
-                            f"{stem}.{suffix} in {self._place} is not UTF-8 text of at most 1 MB."
-                        ) from None
+                    if (text := self._texts[stem, suffix]) is not None:
+                        with suppress(UnicodeDecodeError):
+                            return text.decode("utf-8-sig").strip()
+                    raise PrepError(f"{stem}.{suffix} in {self._place} is not UTF-8 text of at most 1 MB.")
             return None
 
         kinds = {suffix for _, suffix in self._texts}

@@ -140,3 +140,9 @@ def typed(cells: pa.ChunkedArray, place: str) -> pa.ChunkedArray:
     if all_match(filled, _NUMBER):
         return pc.replace_substring_regex(filled, r"^\+", "").cast("float64")
     return cells
+
+
+def set_apart(rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """A scan's own columns, and those that it marked as `CARRIED`, by their names in the source."""
+    marked = [name for name in rows.column_names if name.startswith(CARRIED)]
+    return rows.drop_columns(marked), pa.table({name.removeprefix(CARRIED): rows[name] for name in marked})

@@ -35,9 +35,8 @@ def share_classes(splits: dict[str, Found], order: str, given: list[str] | None)
         if found.classes is None:
             return found if given is None or LABEL not in found.columns else replace(found, classes=given)
         # The last entry keeps -1, which some sources give to a sample that has no label.
-        labels = np.array([*(number[name] for name in found.classes), -1], np.int32)[
-            np.maximum(-1, found.samples[_LABEL].to_numpy())
-        ]
+        renumbered = np.array([*(number[name] for name in found.classes), -1], np.int32)
+        labels = renumbered[np.maximum(-1, found.samples[_LABEL].to_numpy())]
         samples = found.samples.set_column(found.samples.column_names.index(_LABEL), _LABEL, pa.array(labels))
         return replace(found, samples=samples, classes=names)
 

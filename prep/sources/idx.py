@@ -23,10 +23,14 @@ _LABELS = r"(?i)(labels)?[-._]?idx[12][-._](ubyte|int)(\.gz)?$"
 _TYPES = {0x08: "u1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
+def _set_name(file: str, pattern: str) -> str:
+    """Kaggle keeps each file in a folder of its own name."""
+    return re.sub(pattern, "", re.sub(r"[^/]*ubyte/", "", file)).lower()
+
+
 def _by_set(files: pa.Table, pattern: str) -> dict[str, int]:
-    """The row of one file for each set. torchvision keeps each both packed and unpacked, and Kaggle in a folder."""
-    names = [re.sub(r"[^/]*ubyte/", "", name) for name in files["file"].to_pylist()]
-    return {re.sub(pattern, "", name).lower(): row for row, name in reversed(list(enumerate(names)))}
+    """The row of one file for each set. torchvision keeps each both packed and unpacked."""
+    return {_set_name(file, pattern): row for row, file in reversed(list(enumerate(files["file"].to_pylist())))}
 
 
 def _claim(input: Input, files: pa.Table) -> pa.Table:
@@ -66,7 +70,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
                 raise PrepError(f"{place} holds {np.dtype(dtype).name} arrays of shape {tuple(shape)}, not images.")
             if start + count * size > file["size"] * (1100 if compression(input.folder, file["file"]) else 1):
                 raise EOFError
-        if (row := label_rows.get(next(iter(_by_set(pa.table({"file": [file["file"]]}), _IMAGES))))) is None:
+        if (row := label_rows.get(_set_name(file["file"], _IMAGES))) is None:
             columns = {}
         elif len(values := _labels(input.folder, labels["file"][row].as_py())) == count:
             used.append(row)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.format import names
 from prep.storage import open_folder
-from prep.storage.folder import Folder, listing_batch
+from prep.storage.folder import Folder, listing_batch, unheard
 
 IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp2|j2k|hei[cf]|jxl)$"
 """Names that make a file a sample. Its content then tells the format; one that Pillow lacks is a reject."""
@@ -35,7 +35,7 @@ class Input:
     """The endings of the files that a function of the user's takes."""
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
-    more: Callable[[int], object] = int
+    on_files: Callable[[int], None] = unheard
     """As in `Folder.listing`."""
 
     @property
@@ -44,7 +44,7 @@ class Input:
 
     @cached_property
     def _listed(self) -> tuple[pa.Table, pa.Table, int]:
-        pieces = self.folder.listing("", self.more).to_batches()[::-1]
+        pieces = self.folder.listing("", self.on_files).to_batches()[::-1]
         total = sum(map(len, pieces))
         images, others = [], []
         while pieces:  # Pages are joined and let go as they are sorted: at 17 million, two copies would not fit.
@@ -62,6 +62,11 @@ class Input:
             tables = [select(t, lambda files, p=prefix: pc.invert(pc.starts_with(files, p))) for t in tables]  # type: ignore[misc]
             total -= before - sum(map(len, tables))
         return tables[0], tables[1], total
+
+    @property
+    def _was_listed(self) -> bool:
+        """Some layouts are recognised without a listing, which may take minutes."""
+        return "_listed" in vars(self)
 
     def _outputs_inside(self, others: pa.Table) -> set[str]:
         """This job's output and any other data sets that `prep` wrote below the input."""
@@ -85,11 +90,11 @@ class Input:
         """How many of the input's files are left when so many are used."""
         if self.file:
             return 0
-        return max(0, (self._listed[2] if "_listed" in vars(self) else len(self.folder.peek())) - used)
+        return max(0, (self._listed[2] if self._was_listed else len(self.folder.peek())) - used)
 
     def unused(self, used: list[pa.Table]) -> str:
         """An image or a table in the listing that is not among these files."""
-        if "_listed" not in vars(self) or self.file:
+        if not self._was_listed or self.file:
             return ""
         for listing in (named(self.others, r"(?i)\.(csv|tsv|jsonl?|txt|xml|mat)$"), self.images):
             probes = pa.concat_arrays(
@@ -120,7 +125,8 @@ def find_input(uri: str, patience: float) -> tuple[str, str | None]:
         return folder.uri, None
     if folder.remote and parent != "s3:/" and open_folder(parent, patience).stat(name):
         return parent, name
-    raise PrepError(f"The input {folder.uri} does not exist, or is empty.")
+    hint = " Patterns are not expanded: give the folder that holds the files." if set("*?{") & set(folder.uri) else ""
+    raise PrepError(f"The input {folder.uri} does not exist, or is empty.{hint}")
 
 
 def where(rows: Any, mask: Any) -> Any:

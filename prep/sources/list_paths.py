@@ -27,7 +27,7 @@ def elsewhere(folder: Folder, paths: Any) -> Folder | None:
     shared = posixpath.commonprefix(ends).rpartition("/")[0] if all(ends) else ""
     if shared.startswith(".."):
         scheme, _, rest = folder.uri.rpartition("//")
-        shared = scheme + "//" * bool(scheme) + posixpath.normpath(f"{rest}/{shared}")
+        shared = scheme + ("//" if scheme else "") + posixpath.normpath(f"{rest}/{shared}")
     if not shared.startswith(("/", "s3://")) or f"{shared}/".startswith(f"{folder.uri}/"):
         return None
     return found if (found := open_folder(shared)).peek() else None

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep.errors import PrepError
-from prep.sources.carried import carry, find_column, plain
+from prep.sources.carried import carry, find_column, plain, set_apart
 from prep.sources.input import Input, named
 from prep.sources.ranges import packed_samples
 from prep.sources.source import CARRIED, Found, Sample, Source
 from prep.sources.splits import each_split
 from prep.sources.streams import scan_each
-from prep.storage.folder import Folder, gone
+from prep.storage.folder import Folder, check_version
 
 _BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
 """A large row group is shared by a few tasks. Each must read past the rows of those before it, so not by many."""
@@ -78,15 +78,13 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
 
 def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     def scan(own: pa.Table) -> Found:
-        rows = scan_each(input.folder, own, lambda file: _rows(input, file))
-        names = [name for name in rows.column_names if name.startswith(CARRIED)]
-        others = pa.table({name.removeprefix(CARRIED): rows[name] for name in names})
-        samples = rows.drop_columns([*names, "begins"]).append_column(
-            "block", pa.array(np.cumsum(rows["begins"].to_numpy()))
-        )
+        rows, others = set_apart(scan_each(input.folder, own, lambda file: _rows(input, file)))
+        samples = rows.drop_columns("begins").append_column("block", pa.array(np.cumsum(rows["begins"].to_numpy())))
         with _opened(input.folder, own["file"][0].as_py()) as parquet:
             classes = _class_names(parquet.schema_arrow)
-        label = input.label_column or next(iter(classes), None)
+        label = next(iter(classes), None)
+        if input.label_column:
+            label = find_column(others.column_names, input.label_column, input.uri, "--label-column")
         return carry(Found(samples, own), others, label, input.uri, classes.get(label or ""))
 
     return each_split(input, files, scan)
@@ -96,8 +94,7 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
     wanted = enumerate(samples.select(["file", "version", "column", "offset", "group", "within", "size"]).to_pylist())
     for (name, version), in_file in groupby(wanted, lambda item: (item[1]["file"], item[1]["version"])):
         with _opened(folder, name) as parquet:
-            if not (entry := folder.stat(name)) or entry.version != version:
-                raise gone(f"{folder.uri}/{name}", version)
+            check_version(folder, name, version)
             for group, items in groupby(in_file, lambda item: item[1]["group"]):
                 first, values, batches = 0, pa.array([]), None
                 for row, sample in items:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from typing import Any
 
 import numpy as np
@@ -54,9 +53,8 @@ def _ascii(body: Bytes, elements: list[Element], order: str) -> NDArray[Any]:
     record = _record(elements[-1], order)
     wide = [(name, "f8" if record[name].kind == "f" else record[name]) for name in record.names or ()]
     lines = (line for line in io.TextIOWrapper(io.BytesIO(body), "latin-1") if line.strip())
-    with warnings.catch_warnings(action="ignore"):
-        skip, count = sum(count for _, count, _ in elements[:-1]), min(elements[-1][1], len(body))
-        return np.loadtxt(lines, wide, skiprows=skip, max_rows=count, ndmin=1)
+    skip, count = sum(count for _, count, _ in elements[:-1]), min(elements[-1][1], len(body))
+    return np.loadtxt(lines, wide, skiprows=skip, max_rows=count, ndmin=1)
 
 
 def _binary(body: Bytes, elements: list[Element], order: str) -> NDArray[Any]:

@@ -31,7 +31,8 @@ Shapes = dict[str, dict[str, dict[str, Any]]]
 
 
 def _claim(input: Input, files: pa.Table) -> pa.Table:
-    return named(files, rf"(?i)\.({'|'.join(_CLOUDS)}{'|txt' * bool(input.file)})$")
+    suffixes = (*_CLOUDS, "txt") if input.file else _CLOUDS
+    return named(files, rf"(?i)\.({'|'.join(suffixes)})$")
 
 
 def _shapes(files: pa.Table) -> Shapes:
@@ -52,16 +53,12 @@ def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
     for line in filter(lambda line: line and line[0] != "#", lines):
         path = posixpath.join(posixpath.dirname(name), line)
         forms = (path, path.rpartition(".")[0] if path.lower().endswith(_CLOUDS) else path)
-        if not (
-            shape := next(
-                (form if form in shapes else by_case[form.casefold()] for form in forms if form.casefold() in by_case),
-                "",
-            )
-        ):
+        known = [form if form in shapes else by_case[form.casefold()] for form in forms if form.casefold() in by_case]
+        if not known:
             raise PrepError(
                 f"{input.folder.uri}/{name} lists {line!r}, but no .xyz, .ply or .npy of that name is beside it."
             )
-        listed[shape] = shapes[shape]
+        listed[known[0]] = shapes[known[0]]
     return listed
 
 

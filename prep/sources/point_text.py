@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from itertools import islice
 
 import numpy as np
@@ -13,6 +12,7 @@ from prep.storage.folder import Bytes
 
 _NUMBER = re.compile(r"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)")
 _SPACING = str.maketrans({";": " ", "|": " ", '"': " ", "\u00a0": " ", "\u2212": "-"})
+_SPACED_LINE = re.compile(r"(?m)^[ \t]*[-+\d,eE]*\d([ \t]+[-+]?\d[-+\d,eE]*)+[ \t]*$")
 _HEAD_LINES = 30
 
 
@@ -32,17 +32,14 @@ def read_numbers(data: Bytes, name: str, single: bool = False) -> NDArray[np.flo
         text = (text.replace('","', '" "') if quoted_commas else text).translate(_SPACING)
     if "," in text:
         # Between digits on a line that has other separators, a comma is a decimal point.
-        decimal = re.search(r"(?m)^[ \t]*[-+\d,eE]*\d([ \t]+[-+]?\d[-+\d,eE]*)+[ \t]*$", text[:8192]) and re.search(
-            r"\d,\d", text
-        )
+        decimal = _SPACED_LINE.search(text[:8192]) and re.search(r"\d,\d", text)
         text = text.replace(",", "." if decimal else " ")
     head = [line.split() for line in islice(io.StringIO(text), _HEAD_LINES)]
     first = next(
         (i for i, words in enumerate(head) if len(words) > (not single) and all(map(_NUMBER.fullmatch, words))), 0
     )
     try:
-        with warnings.catch_warnings(action="ignore"):
-            values = np.loadtxt(io.StringIO(text), comments="#", skiprows=first, ndmin=2)
+        values = np.loadtxt(io.StringIO(text), comments="#", skiprows=first, ndmin=2)
     except ValueError:
         raise Reject("not numbers", f"{name}, {_first_bad_line(text, first)}") from None
     for number, words in enumerate(head[:first], 1):

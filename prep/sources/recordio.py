@@ -1,7 +1,6 @@
 """MXNet RecordIO, as `im2rec` and InsightFace write it: NAME.rec, with offsets in NAME.idx."""
 
 import struct
-import warnings
 from array import array
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -63,7 +62,7 @@ def _records(folder: Folder, file: dict[str, str | int], index: list[str]) -> pa
 def _read_index(folder: Folder, name: str) -> tuple[Numbers, Numbers]:
     """Keys and offsets, by offset."""
     try:
-        with open_text(folder, name) as text, warnings.catch_warnings(action="ignore"):
+        with open_text(folder, name) as text:
             keys, offsets = np.loadtxt(text, np.int64, ndmin=2).T
     except ValueError as error:
         raise PrepError(

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from prep.errors import PrepError, Reject
 from prep.sources.ranges import MAX_SAMPLE_BYTES, read_ranges, too_large
-from prep.storage.folder import Bytes, Folder, gone
+from prep.storage.folder import Bytes, Folder, check_version
 
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
 
@@ -67,8 +67,7 @@ def read_packed(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes 
     places = zip(*(samples[name].to_pylist() for name in ("file", "version", "offset", "size")), strict=True)
     for (name, version), own in groupby(enumerate(places), lambda item: item[1][:2]):
         with unpacked(folder, name) as stream:
-            if not (entry := folder.stat(name)) or entry.version != version:
-                raise gone(f"{folder.uri}/{name}", version)
+            check_version(folder, name, version)
             last, data = (0, 0), b""
             for row, (_, _, offset, size) in own:
                 if size <= MAX_SAMPLE_BYTES and (offset, size) != last:  # Links in a tar share their bytes.

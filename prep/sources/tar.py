@@ -52,7 +52,7 @@ def _members(folder: Folder, file: dict[str, Any]) -> pa.Table:
         except tarfile.TarError as error:
             raise PrepError(f"{place} is cut off, damaged or not a tar archive ({error}). Copy it again.") from None
     for name, target in links.items():
-        members.add(name, members.images.get(target, (0, 0)), 0, bytes)
+        members.add(name, members.images.get(target, (0, 0)), 0, lambda: b"")
     return members.table(file)
 
 

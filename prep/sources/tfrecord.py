@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError, Reject
 from prep.sources import tf_example
-from prep.sources.carried import carry, find_column, with_problem
+from prep.sources.carried import carry, find_column, set_apart, with_problem
 from prep.sources.input import Input, named, select
 from prep.sources.ranges import packed_samples
 from prep.sources.source import CARRIED, Found, Sample, Source
@@ -100,10 +100,9 @@ def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     def scan(own: pa.Table) -> Found:
-        rows = scan_each(input.folder, own, partial(_examples, input))
-        names = [name for name in rows.column_names if name.startswith(CARRIED)]
-        found = with_problem(Found(rows.drop_columns([*names, "damaged"]), own), rows["damaged"], "damaged")
-        others = pa.table({name.removeprefix(CARRIED): _single(rows[name]) for name in names})
+        rows, features = set_apart(scan_each(input.folder, own, partial(_examples, input)))
+        found = with_problem(Found(rows.drop_columns("damaged"), own), rows["damaged"], "damaged")
+        others = pa.table({name: _single(features[name]) for name in features.column_names})
         return carry(found, others, input.label_column, input.uri)
 
     return each_split(input, files, scan)

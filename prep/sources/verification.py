@@ -39,6 +39,7 @@ def _latin1(text: str = "", encoding: str = "") -> bytes:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        """Each answer is a new lambda, because a pickle can set attributes on whatever it is given."""
         if module.partition(".")[0] == "numpy" and name in (
             "_reconstruct",
             "ndarray",

@@ -35,6 +35,10 @@ def gone(uri: str, version: int | None) -> PrepError:
     )
 
 
+def unheard(files: int) -> None:
+    """For a listing whose progress nobody follows."""
+
+
 class Entry(NamedTuple):
     size: int
     version: int
@@ -68,10 +72,10 @@ class Folder(Protocol):
     def peek(self) -> list[str]:
         """Quickly, some of the names at the top, folders too. Empty only if there are none."""
 
-    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
+    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
         """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`.
 
-        Now and then, `more` hears about how many more files have been found, in the caller's thread.
+        Now and then, `on_files` hears about how many more files have been found, in the caller's thread.
         """
 
     def read(self, name: str) -> Bytes:
@@ -91,6 +95,11 @@ class Folder(Protocol):
 
     def delete(self, names: Iterable[str]) -> None:
         """Remove those of the files that exist."""
+
+
+def check_version(folder: Folder, name: str, version: int) -> None:
+    if not (entry := folder.stat(name)) or entry.version != version:
+        raise gone(f"{folder.uri}/{name}", version)
 
 
 def errands(spans: Sequence[Span], most: int) -> Iterator[tuple[range, int]]:

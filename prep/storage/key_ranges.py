@@ -8,6 +8,8 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.storage.folder import unheard
+
 PAGE = 1000
 """Keys in a full page. A shorter page is the last."""
 
@@ -16,7 +18,7 @@ _END = chr(0x10FFFF)
 
 
 def list_in_parallel(
-    page_after: Callable[[str], pa.RecordBatch], threads: int = 32, more: Callable[[int], object] = int
+    page_after: Callable[[str], pa.RecordBatch], threads: int = 32, on_files: Callable[[int], None] = unheard
 ) -> list[pa.RecordBatch]:
     """Every page, in order. `page_after(key)` gives the next `PAGE` rows, by their `file`, after that key.
 
@@ -29,7 +31,7 @@ def list_in_parallel(
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 after, upto = running.pop(future)
                 page = pages[after] = future.result()
-                more(page.num_rows)
+                on_files(page.num_rows)
                 if not page.num_rows:
                     continue
                 # Not the last row: a folder marker is listed without its slash, and so may seem out of order.

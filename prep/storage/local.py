@@ -13,7 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
-from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch
+from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch, unheard
 from prep.storage.walk import walk
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class LocalFolder:
             return [entry.name for entry in islice(entries, 1000)]
         return []
 
-    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
+    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
         import pyarrow as pa
 
         batches = [listing_batch([], [], [])]
@@ -47,7 +47,7 @@ class LocalFolder:
             with self._explained("list", under):
                 files = walk(self.uri, f"{under}/" if under else "")
                 while batch := list(islice(files, 1 << 14)):
-                    more(len(batch))
+                    on_files(len(batch))
                     try:
                         batches.append(listing_batch(*zip(*batch, strict=True)))
                     except UnicodeEncodeError as error:

@@ -13,7 +13,7 @@ import xxhash
 from obstore.exceptions import AlreadyExistsError
 from obstore.store import S3Store
 
-from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch
+from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch, unheard
 from prep.storage.s3_client import connect, persist
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class S3Folder:
         found = self._send("list", "", lambda store, key: next(store.list(key, chunk_size=1000), None)) or ()
         return sorted({item["path"][len(self._key("")) :].split("/")[0] for item in found} - {""})
 
-    def listing(self, under: str = "", more: Callable[[int], object] = int) -> pa.Table:
+    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
         import pyarrow as pa
 
         from prep.storage.key_ranges import PAGE, list_in_parallel
@@ -70,7 +70,7 @@ class S3Folder:
 
             return listing_page(self._send("list", under, request), len(self._key("")))
 
-        return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after, more=more)))
+        return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after, on_files=on_files)))
 
     def read(self, name: str) -> Bytes:
         try:

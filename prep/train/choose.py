@@ -15,7 +15,9 @@ def choose_columns(stored: Sequence[Column], names: Sequence[str] | None, key: b
     names = [names] if isinstance(names, str) else names
     if unknown := [name for name in names if name not in known]:
         raise PrepError(f"This data set has no column {unknown[0]!r}. It has {', '.join(known)}.")
-    return [known[name] for name in dict.fromkeys([*names, *[KEY.name] * key])]
+    if not names and not key:
+        raise PrepError(f"No column is chosen. Pass some of {', '.join(known)} as columns.")
+    return [known[name] for name in dict.fromkeys([*names, KEY.name] if key else names)]
 
 
 def steady_shape(manifest: Manifest, column: Column) -> tuple[int, ...] | None:

@@ -60,7 +60,7 @@ class Dataset:
     def image_size(self) -> tuple[int, int]:
         """Height and width of the stored images, or of the first camera's frames."""
         for column in self.manifest.columns:
-            if column.mean:
+            if column.is_image:
                 return column.image_size
         raise PrepError(f"{self.uri} holds no images.")
 

@@ -44,13 +44,13 @@ def decoder(
     ragged = {column for column in chosen if steady_shape(manifest, column) is None}
     if dtype not in ("float32", "uint8"):
         raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
-    if dtype == "uint8" and any(column.mean and not column.holds_pixels for column in chosen):
+    if dtype == "uint8" and any(column.is_image and not column.holds_pixels for column in chosen):
         raise PrepError(f"{uri} holds normalised floats, which can't be read as uint8.")
     if ragged:  # Frames may be 60 times their stored size.
         row_bytes = 60 * manifest.bytes // manifest.rows
     else:
         row_bytes = sum(
-            math.prod(c.shape) * np.dtype(dtype).itemsize if c.mean else c.decoded_bytes for c in chosen if c.dtype
+            math.prod(c.shape) * np.dtype(dtype).itemsize if c.is_image else c.decoded_bytes for c in chosen if c.dtype
         )
     piece = _BLOCK_BYTES // max(1, row_bytes) + 1
 
@@ -89,7 +89,7 @@ def _ragged(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtyp
 def _decoded(column: Column, values: NDArray[Any], flips: NDArray[np.bool_], dtype: str) -> NDArray[Any]:
     if column.encoding in ("number", "text", "bytes"):
         return values
-    if not column.mean:
+    if not column.is_image:
         return np.stack([column.decode(value) for value in values])
     from prep.train.copying import to_image
 

@@ -67,7 +67,9 @@ class _Worker:
         self.errors.seek(0)
         words = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
         if code < 0:
-            words = f"it got {signal.Signals(-code).name}" + ", as when memory runs out" * (-code == signal.SIGKILL)
+            words = f"it got {signal.Signals(-code).name}" + (
+                ", as when memory runs out" if -code == signal.SIGKILL else ""
+            )
         return PrepError(f"The decode worker with pid {self.process.pid} died: {words}.")
 
 

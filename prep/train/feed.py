@@ -16,7 +16,7 @@ from prep.machine import local_ranks, usable_cpus
 from prep.train.gather import Gatherer, Picked
 from prep.train.order import Piece, Share
 from prep.train.sampling import Sampling
-from prep.train.stored import Block, Stored
+from prep.train.stored import RowGroup, Stored
 
 T = TypeVar("T")
 Numbers = NDArray[np.int64]
@@ -59,12 +59,12 @@ class Numbering:
         return groups
 
 
-class Window:
+class ShuffleWindow:
     """Row groups that are shuffled together. They are fetched from the moment it is made."""
 
     def __init__(self, stored: Stored, groups: list[int], fetchers: ThreadPoolExecutor) -> None:
         self._starts = stored.group_starts[groups]
-        self.blocks: list[Future[Block]] = [fetchers.submit(stored.block, group) for group in groups]
+        self.blocks: list[Future[RowGroup]] = [fetchers.submit(stored.block, group) for group in groups]
         self._lock = threading.Lock()
         self._table: tuple[Numbers, Numbers, NDArray[np.uint32]] | None = None
 
@@ -129,10 +129,10 @@ class Feed:
         """From `step` on, what `finish` makes of each load: its arrays, its samples, and its batches' sizes."""
         columns = self._columns
         pending: deque[Future[T]] = deque()
-        windows: deque[Window] = deque(maxlen=2)
+        windows: deque[ShuffleWindow] = deque(maxlen=2)
         seed = (share.order.seed, share.epoch)
 
-        def make(parts: list[tuple[Window | None, Numbers]], sizes: list[int]) -> T:
+        def make(parts: list[tuple[ShuffleWindow | None, Numbers]], sizes: list[int]) -> T:
             picked = self._pick(parts, seed)
             arrays = self._sampling.gather(self._stored.manifest, columns, picked, self._gatherer) if columns else {}
             return finish(arrays, picked, sizes)
@@ -151,16 +151,16 @@ class Feed:
                 future.cancel()
 
     def _cut(
-        self, share: Share, step: int, opened: deque[Window] | None
-    ) -> Iterator[tuple[list[tuple[Window | None, Numbers]], list[int]]]:
+        self, share: Share, step: int, opened: deque[ShuffleWindow] | None
+    ) -> Iterator[tuple[list[tuple[ShuffleWindow | None, Numbers]], list[int]]]:
         """Each load's samples, by window, and its batches' sizes. The next window is always being fetched."""
         pieces, taken = share.from_step(step)
 
-        def windows() -> Iterator[tuple[Window | None, Numbers]]:
+        def windows() -> Iterator[tuple[ShuffleWindow | None, Numbers]]:
             for i, own in enumerate(pieces):
                 if opened is not None:
                     for coming in pieces[i + bool(i) : i + 2]:
-                        opened.append(Window(self._stored, self._numbering.groups(coming), self._fetchers))
+                        opened.append(ShuffleWindow(self._stored, self._numbering.groups(coming), self._fetchers))
                 window = opened[-2 if i + 1 < len(pieces) else -1] if opened else None
                 yield window, share.order.arranged(own, share.epoch)[0 if i else taken :]
 
@@ -176,7 +176,7 @@ class Feed:
                 samples, wanted = samples[wanted:], wanted - len(parts[-1][1])
             yield parts, np.diff(bounds).tolist()
 
-    def _pick(self, parts: list[tuple[Window | None, Numbers]], seed: tuple[int, int]) -> Picked:
+    def _pick(self, parts: list[tuple[ShuffleWindow | None, Numbers]], seed: tuple[int, int]) -> Picked:
         samples = np.concatenate([part for _, part in parts])
         rows, within = self._numbering.rows(samples)
         located, first = [], 0

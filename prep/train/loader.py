@@ -14,7 +14,6 @@ try:
 except ModuleNotFoundError:
     raise PrepError("prep.Loader needs torch. Install it, or use prep.Dataset(...).batches(...).") from None
 
-from prep.format.summary import size_in_words
 from prep.train.augment import Augment
 from prep.train.dataset import Dataset
 from prep.train.device import Device
@@ -24,6 +23,7 @@ from prep.train.sampling import Rows
 from prep.train.stream import Batch, Options, Stream, split
 from prep.train.window_ops import finish_windows
 from prep.train.windows import Windows
+from prep.words import size_in_words
 
 
 class Loader(Stream):
@@ -67,11 +67,16 @@ class Loader(Stream):
         resident: bool = False,
         **options: Unpack[Options],
     ) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise PrepError(
+                f"Loader has no option {min(unknown)}. It has `workers` for num_workers, and `flip` and `crop`; "
+                "apply any other transform to the batch."
+            )
         self._device = Device(device)
         if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype == torch.uint8):
             raise PrepError(f"dtype can't be {dtype!r}. Choose torch.uint8, or a float type such as torch.float32.")
         super().__init__(data, batch_size, shuffle, seed, drop_last, **options)
-        self._augments = [Augment.checked(column, flip, crop, dtype) for column in self._columns if column.mean]
+        self._augments = [Augment.checked(column, flip, crop, dtype) for column in self._columns if column.is_image]
         if (flip or crop) and not self._augments:
             raise PrepError(f"flip and crop are for images, and these batches of {self.dataset.uri} have none.")
         self._resident = self._load_all() if resident else None
@@ -79,6 +84,12 @@ class Loader(Stream):
     @property
     def device(self) -> torch.device:
         return self._device.torch
+
+    def _rank(self) -> tuple[int, int]:
+        """Asked at each pass, because a loader may be made before the process group is."""
+        if not self._given_rank and torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return super()._rank()
 
     def _loads(self, share: Share, step: int) -> Iterator[Any]:
         self._device.settle()

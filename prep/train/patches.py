@@ -114,8 +114,7 @@ def _principal_axes(points: NDArray[np.float32], counts: NDArray[np.int64]) -> N
     sums = np.ones((1, points.shape[1]), np.float32) @ points
     scatter = points.mT @ points - sums.mT @ sums / counts[:, None, None]
     axes = np.linalg.eigh(scatter).eigenvectors[..., ::-1]
-    axes = axes * np.sign(
-        np.take_along_axis(axes, np.abs(axes).argmax(1, keepdims=True), 1)
-    )  # The sign is LAPACK's whim.
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(1, keepdims=True), 1)
+    axes = axes * np.sign(largest)  # The sign is LAPACK's whim.
     axes[..., 1] = np.cross(axes[..., 2], axes[..., 0])
     return axes.astype(np.float32)

@@ -3,7 +3,6 @@
 import mmap
 import os
 import tempfile
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -22,18 +21,18 @@ class Slots:
     """
 
     def __init__(self, slot_bytes: int, fillers: int, loans: int) -> None:
-        self.slot_bytes = slot_bytes + -slot_bytes % mmap.PAGESIZE
+        self._slot_bytes = slot_bytes + -slot_bytes % mmap.PAGESIZE
         if hasattr(os, "memfd_create"):
             self.descriptor = os.memfd_create("prep-batches")
         else:
             with tempfile.TemporaryFile() as file:
                 self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor)
-        os.ftruncate(self.descriptor, self.slot_bytes * (fillers + loans))
+        os.ftruncate(self.descriptor, self._slot_bytes * (fillers + loans))
         self._memory = mmap.mmap(self.descriptor, 0)
         self._free = list(range(fillers + loans))
-        self._loans = list(range(loans))
-        self._lock = threading.Lock()
+        self._loans = [None] * loans
+        """A token for each slot that may yet be lent. Both lists change only by single, atomic calls."""
 
     def filled(self, size: int, fill: Callable[[Buffer, int], None]) -> Buffer:
         """The first `size` bytes of a slot, after `fill(slot, its offset)`. At most `fillers` threads may call this.
@@ -43,13 +42,13 @@ class Slots:
         number = self._free.pop()
         lent = False
         try:
-            slot = np.frombuffer(self._memory, np.uint8, self.slot_bytes, number * self.slot_bytes)
-            fill(slot, number * self.slot_bytes)
-            with self._lock:
-                loan = self._loans.pop() if self._loans else None
-            if loan is None:
+            slot = np.frombuffer(self._memory, np.uint8, self._slot_bytes, number * self._slot_bytes)
+            fill(slot, number * self._slot_bytes)
+            try:
+                self._loans.pop()
+            except IndexError:
                 return slot[:size].copy()
-            weakref.finalize(slot, _take_back, self._free, number, self._loans, loan).atexit = False
+            weakref.finalize(slot, _take_back, self._free, number, self._loans).atexit = False
             lent = True
             return slot[:size]
         finally:
@@ -57,10 +56,10 @@ class Slots:
                 self._free.append(number)
 
 
-def _take_back(free: list[int], number: int, loans: list[int], loan: int) -> None:
+def _take_back(free: list[int], number: int, loans: list[None]) -> None:
     """Takes no lock, since the garbage collector may call it at any point."""
     free.append(number)
-    loans.append(loan)
+    loans.append(None)
 
 
 class Spares:

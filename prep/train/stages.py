@@ -8,24 +8,26 @@ import numpy as np
 
 from prep import seeded
 from prep.train.feed import default_workers, fetchers
-from prep.train.stored import Block, Stored
+from prep.train.stored import RowGroup, Stored
 
 
 @dataclass(frozen=True)
-class Stages:
+class Rates:
     rates: dict[str, float]
     """Rows a second, for "read", "decode" and "copy"."""
     read_bytes_per_second: float
-    decoded_row_bytes: float
 
     @property
     def slowest(self) -> str:
         return min(self.rates, key=self.rates.__getitem__)
 
 
-def measure_stages(stored: Stored, seconds: float = 2.0) -> Stages:
-    """Reads random row groups as a loader would, so what is cached counts as cached. "copy" is within memory."""
-    kept: list[Block] = []
+def measure_stages(stored: Stored, seconds: float = 2.0, to_gpu: float | None = None) -> Rates:
+    """Reads random row groups as a loader would, so what is cached counts as cached.
+
+    "copy" is within memory, unless `to_gpu` gives the bytes a second that reach a GPU.
+    """
+    kept: list[RowGroup] = []
 
     def read(group: int) -> int:
         if time.monotonic() > deadline:
@@ -55,8 +57,8 @@ def measure_stages(stored: Stored, seconds: float = 2.0) -> Stages:
     source, target = np.ones((2, 32 << 20), np.uint8)
     start = time.perf_counter()
     target[:] = source
-    copying = len(source) / (time.perf_counter() - start)
+    copying = to_gpu or len(source) / (time.perf_counter() - start)
     rates = {"read": bytes_per_second * manifest.rows / manifest.bytes, "copy": copying / row_bytes}
     if coded:
         rates["decode"] = default_workers() / float(np.median(times))
-    return Stages(rates, bytes_per_second, row_bytes)
+    return Rates(rates, bytes_per_second)

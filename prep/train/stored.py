@@ -26,7 +26,7 @@ _MOST_MAPS = 16384
 
 
 @dataclass(frozen=True)
-class Block:
+class RowGroup:
     """A row group, at hand."""
 
     content: NDArray[np.uint8]
@@ -50,14 +50,13 @@ class Stored:
         self._shard_starts = np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
         self._entry_bytes = names.index_row_bytes(len(self.manifest.columns))
         self._checked: set[int] = set()
-        self._kept: dict[int, Block] = {}
+        self._kept: dict[int, RowGroup] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand")} | {
-            "_kept": {}
-        }
+        state = {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand")}
+        return state | {"_kept": {}}
 
-    def block(self, number: int) -> Block:
+    def block(self, number: int) -> RowGroup:
         """One row group. Its pages are let go with it, unless the data set is small enough to stay mapped."""
         if number in self._kept:
             return self._kept[number]
@@ -77,11 +76,11 @@ class Stored:
             parts = [self._map(shard.name, shard.size)[group.offset : group.offset + group.size], self._read(spans[1])]
             read_ahead(f"{self.folder.uri}/{shard.name}", group.offset, group.size)
             if number not in self._checked and (name := _flawed(spans, group, parts)):
-                raise self.damaged(name, "fails its checksum")
-        block = Block(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
+                raise self._damaged(name, "fails its checksum")
+        block = RowGroup(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
         if number not in self._checked:
             if (block.index[:, :-1:2].astype(np.int64) + block.index[:, 1::2]).max() > group.size:
-                raise self.damaged(spans[1].name, "points outside its shard")
+                raise self._damaged(spans[1].name, "points outside its shard")
             self._checked.add(number)
         if self._stays_mapped:
             self._kept[number] = block
@@ -105,7 +104,7 @@ class Stored:
             ]
         if reduce(xor, map(xxhash.xxh3_64_intdigest, values)) & 0xFFFFFFFF != check:
             shard, first = self._place(number)
-            raise self.damaged(shard.name, f"fails the checksum of its row {first + row}")
+            raise self._damaged(shard.name, f"fails the checksum of its row {first + row}")
         return values
 
     def last_column(self, number: int) -> list[Bytes]:
@@ -113,13 +112,13 @@ class Stored:
         group, (content, index) = self.groups[number], self._spans(number)
         entries = self._read(index)
         if checksum(entries) != group.index_checksum:
-            raise self.damaged(index.name, "fails its checksum")
+            raise self._damaged(index.name, "fails its checksum")
         starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
         data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
         starts = starts - starts[0]
         return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
 
-    def damaged(self, name: str, finding: str) -> PrepError:
+    def _damaged(self, name: str, finding: str) -> PrepError:
         return PrepError(
             f"{self.folder.uri}/{name} {finding}. If the data set was rebuilt, open it again. "
             "Otherwise `prep verify` lists the damage, and running the job again rebuilds deleted shards."
@@ -166,25 +165,25 @@ class Stored:
         try:
             data = map_file(f"{self.folder.uri}/{name}")
         except FileNotFoundError:
-            raise self.damaged(name, "is missing") from None
+            raise self._damaged(name, "is missing") from None
         except OSError as error:
             raise PrepError(f"Can't read {self.folder.uri}/{name}: {error}.") from None
         if len(data) != size:
-            raise self.damaged(name, f"is damaged: it has {len(data):,} bytes, not {size:,}")
+            raise self._damaged(name, f"is damaged: it has {len(data):,} bytes, not {size:,}")
         return data
 
     def _read(self, span: Span) -> Bytes:
         try:
             return self.folder.read_span(span)
         except Missing:
-            raise self.damaged(span.name, "is missing, or cut off") from None
+            raise self._damaged(span.name, "is missing, or cut off") from None
 
     def _fetch(self, spans: list[Span], group: Group) -> list[Bytes]:
         for _ in range(3):  # The fault may be the network's.
             parts = list(map(self._read, spans))
             if not (name := _flawed(spans, group, parts)):
                 return parts
-        raise self.damaged(name, "fails its checksum")
+        raise self._damaged(name, "fails its checksum")
 
 
 def _flawed(spans: list[Span], group: Group, parts: list[Bytes]) -> str:

@@ -1,7 +1,6 @@
 """What `Loader` and `Dataset.batches` share: epochs, ranks, saved state, and time spent waiting."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -69,6 +68,7 @@ class Stream:
     """Batches, an epoch for each pass. A subclass says what becomes of a load's arrays."""
 
     _planar = False
+    """Whether images come with channels first."""
 
     def __init__(
         self,
@@ -101,13 +101,15 @@ class Stream:
         self._sampling = sample or Rows()
         self._numbering = Numbering(self.dataset.stored, self._sampling.counts(manifest))
         self._columns = self._sampling.choose(manifest, choose_columns(manifest.columns, columns, key))
-        self._sampling.needs(manifest, self._columns)
+        self._sampling.needs(manifest, self._columns)  # Refuses settings that these columns can't meet.
         total = self._numbering.total
         window = min(_MOST_WINDOW_SAMPLES, total * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // manifest.bytes)
         self._order = Order(np.diff(self._numbering.group_starts), total, max(1, window), int(seed), bool(shuffle))
         self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._workers = workers
         self._feed: Feed | None = None
+        self._owner = 0
+        """The process that started the feed. A forked child starts its own."""
         self._epoch = 0
         self._stages: list[Stage] = []
         self._steps = 0
@@ -211,7 +213,8 @@ class Stream:
         if self._feed:
             self._feed.close()
         self._feed = None
-        self._pass = self._left = self._pass and object()
+        if self._pass:  # It is over, and counts as left early.
+            self._pass = self._left = object()
 
     def __enter__(self) -> Self:
         return self
@@ -225,7 +228,7 @@ class Stream:
     def _state(self) -> _State:
         order = self._order
         stages = [*self._stages[:-1], *(replace(stage, steps=self._steps) for stage in self._stages[-1:])]
-        sampling = repr(self._sampling) + f" x {order.total}" * (order.total != self._numbering.total)
+        sampling = repr(self._sampling) + (f" x {order.total}" if order.total != self._numbering.total else "")
         stages = [stage for stage in stages if stage.steps]
         return _State(self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed, self._epoch, stages)
 
@@ -234,10 +237,6 @@ class Stream:
         self._steps = stages[-1].steps if stages else 0
 
     def _rank(self) -> tuple[int, int]:
-        """Asked at each pass, because a loader may be made before the process group is."""
-        distributed = sys.modules.get("torch.distributed") if self._planar else None
-        if not self._given_rank and distributed and distributed.is_available() and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
         return self._given_rank or (0, 1)
 
     def _begin(self) -> Share:
@@ -248,7 +247,7 @@ class Stream:
 
     def _started(self, fetch: bool = True) -> Feed:
         if self._feed is None or self._owner != os.getpid():
-            self._owner: int = os.getpid()
+            self._owner = os.getpid()
             stored, columns = self.dataset.stored, self._columns if fetch else None
             self._feed = Feed(
                 stored, self._sampling, columns, self._numbering, self.batch_size, self._workers, self._planar

@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -17,12 +18,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from prep.errors import PrepError
-from prep.format.summary import size_in_words, time_in_words
 from prep.machine import usable_memory
 from prep.train.dataset import Dataset
-from prep.train.device import why_no_cuda
+from prep.train.device import copy_bytes_per_second, why_no_cuda
 from prep.train.loader import Loader
-from prep.train.stages import Stages, measure_stages
+from prep.train.stages import Rates, measure_stages
+from prep.words import size_in_words, time_in_words
 
 Step = Callable[[dict[str, Any]], object]
 
@@ -76,7 +77,8 @@ def doctor(
     print("This runs your step for real, so its weights are changed by the trial. Build the model anew afterwards.")
     data = data if isinstance(data, Dataset) else Dataset(data)
     device = torch.device(device or ("cpu" if why_no_cuda() else "cuda"))
-    stages = measure_stages(data.stored, seconds)
+    to_gpu = copy_bytes_per_second() if device.type == "cuda" else None
+    stages = measure_stages(data.stored, seconds, to_gpu)
     trials: list[Trial] = []
     places: Counter[str] = Counter()
     full = None
@@ -95,9 +97,7 @@ def doctor(
                 supply = math.inf if options.get("resident") else stages.rates["read"] * per_row
                 trials.append(trial := _trial(step, loader, seconds, supply, places))
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not any(
-                w in str(error) for w in ("out of memory", "allocate memory")
-            ):
+            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
                 raise
             full = size
             break
@@ -122,7 +122,7 @@ def doctor(
 
 
 def _judge(
-    trials: list[Trial], stages: Stages, per_row: float, places: Counter[str], expect_gpu: bool
+    trials: list[Trial], stages: Rates, per_row: float, places: Counter[str], expect_gpu: bool
 ) -> tuple[str, str]:
     if expect_gpu and places["cpu"] >= places.total() / 2:
         cause = why_no_cuda() or "a GPU is there, but the step computes on the CPU, so move the model to it"

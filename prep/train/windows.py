@@ -65,9 +65,8 @@ class Windows:
 
     def gather(self, manifest: Manifest, columns: Sequence[Column], picked: Picked, into: Gatherer) -> dict[str, Any]:
         starts, least = picked.within * self.shift, self.min_length or self.length
-        lengths = least + (seeded.uniform(picked.samples, *picked.seed, "length") * (self.length - least + 1)).astype(
-            int
-        )
+        draws = seeded.uniform(picked.samples, *picked.seed, "length")
+        lengths = least + (draws * (self.length - least + 1)).astype(int)
         arrays: dict[str, Any] = {}
         for column in columns:
             addresses, sizes = picked.places[column.name]

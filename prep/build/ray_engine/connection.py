@@ -77,7 +77,7 @@ def _start_embedded(options: dict[str, Any], dead_port: int) -> None:
     usual: Any = ray._private.services.start_ray_process
 
     def start(command: list[str], kind: str, **settings: Any) -> Any:
-        return usual(command + flags * (kind == "raylet"), kind, **settings)
+        return usual(command + flags if kind == "raylet" else command, kind, **settings)
 
     unused: Any = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
     with (

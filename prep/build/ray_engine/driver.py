@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import ray
 
+from prep.build.context import Context
 from prep.build.ray_engine.scaling import asking_for, cluster_cpus, without_data_autoscaler
 from prep.build.ray_engine.worker import build, objection
-from prep.build.rows import Context
 from prep.build.schedule import tasks_in_flight, useful_cpus
 from prep.build.task import Task
 from prep.errors import PrepError
@@ -42,7 +42,7 @@ def run_on_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(size=in_flight),
+            compute=ray.data.TaskPoolStrategy(size=min(in_flight, len(rows))),
         )
         batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
         stack.callback(batches.close)

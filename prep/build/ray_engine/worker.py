@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import ray
 
+from prep.build.context import Context
 from prep.build.crashes import finished_before, watched
-from prep.build.rows import Context
 from prep.build.task import Task, build_shard, check_worker, fetch_shards
 from prep.errors import PrepError
 from prep.kernels import Kernel

@@ -14,7 +14,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.census import Census
 from prep.format.figures import image_figures
-from prep.format.manifest import read_json
+from prep.format.manifest import read_splits
 from prep.format.summary import summary_facts
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.train.dataset import Dataset
@@ -32,9 +32,10 @@ def report(output: str, /, to: Path = Path("report.html")) -> None:
         output: The data set, or the folder of splits, local or s3://.
         to: The page to write.
     """
+    if to.parts[:1] == ("s3:",):
+        raise PrepError("--to must be a local file. Copy the page to S3 afterwards.")
     root = open_folder(output, FIRST_CONTACT)
-    splits = read_json(root, names.SPLITS, list[str]) or [""]
-    sets = {split: (data := findings.opened(f"{root.uri}/{split}"), findings.census_of(data)) for split in splits}
+    sets = {split: findings.opened(f"{root.uri}/{split}") for split in read_splits(root) or [""]}
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -84,7 +85,7 @@ def _balance(sizes: dict[str, int]) -> dict[str, dict[str, int]]:
     ranked = sorted(sizes.items(), key=lambda item: item[1])
     return {
         "Classes by their number of rows": {
-            f"{low:,}" + f" to {high:,}" * bool(high > low): n for low, high, n in spread
+            f"{low:,} to {high:,}" if high > low else f"{low:,}": n for low, high, n in spread
         },
         "The largest classes": dict(ranked[:-11:-1]),
         "The smallest classes": dict(ranked[:10]),

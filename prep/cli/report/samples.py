@@ -17,7 +17,8 @@ from prep.sources import source_named
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.train.dataset import Dataset
 
-_MOST = {"images": 48, "episodes": 3, "points": 6, "custom": 8}
+_MOST = {"images": 48, "episodes": 3, "points": 6}
+_COMPARED = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Figure:
 def contact_sheet(data: Dataset, share: int) -> list[Figure]:
     """Random rows. `share` is how many data sets the page must hold."""
     kind = data.manifest.recipe["kind"]
-    count = max(1, _MOST[kind] // max(1, share // 2))
+    count = max(1, _MOST.get(kind, 8) // max(1, share // 2))
     rows = np.unique((seeded.uniform(np.arange(4 * count), "report") * len(data)).astype(int))
     rows = np.arange(len(data)) if len(data) <= count else rows[seeded.permutation(len(rows), "report")[:count]]
     return [
@@ -69,7 +70,7 @@ def _pictures(data: Dataset, row: dict[str, Any], kind: str) -> list[tuple[str, 
     return shown[:14]
 
 
-def before_and_after(data: Dataset, count: int = 5) -> list[Figure] | str:
+def before_and_after(data: Dataset) -> list[Figure] | str:
     """A few sources beside their rows, or why they can't be shown."""
     plan = read_json(data.stored.folder, names.PLAN, Plan)
     if not plan or plan.recipe["kind"] != "images":
@@ -78,7 +79,7 @@ def before_and_after(data: Dataset, count: int = 5) -> list[Figure] | str:
     figures = []
     try:
         samples = load_samples(data.stored.folder, plan.shards[0])
-        samples = samples.take(np.sort(np.argsort(samples["position"].to_numpy())[:count]))
+        samples = samples.take(np.sort(np.argsort(samples["position"].to_numpy())[:_COMPARED]))
         for sample in source_named("images", plan.layout).read(open_folder(plan.input, FIRST_CONTACT), samples):
             if sample.key in keys and not isinstance(sample.data, Reject):
                 source = decode(sample.data, 3, plan.recipe["background"], at_least=pictures.SIDE)
