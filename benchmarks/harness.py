@@ -44,7 +44,7 @@ class Bench:
         return self.data / name
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
-        """A folder that is filled once, and kept for later runs."""
+        """A folder that is filled once."""
         if not (self.data / name).exists():
             (unfinished := self.fresh(f"{name}.unfinished")).mkdir(parents=True)
             make(unfinished)

@@ -59,9 +59,8 @@ def loader(uri: str, resident: str = "") -> float:
 
 def cold(uri: str) -> float:
     start = time.perf_counter()
-    return sum(len(batch["label"]) for batch in prep.Loader(uri, BATCH, dtype=torch.uint8)) / (
-        time.perf_counter() - start
-    )
+    count = sum(len(batch["label"]) for batch in prep.Loader(uri, BATCH, dtype=torch.uint8))
+    return count / (time.perf_counter() - start)
 
 
 def _ray() -> Any:
