@@ -42,6 +42,7 @@ def run_on_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
+            scheduling_strategy="DEFAULT",  # Ray Data would lease a worker anew for each task, and leave CPUs idle.
             compute=ray.data.TaskPoolStrategy(size=min(in_flight, len(rows))),
         )
         batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
