@@ -14,7 +14,8 @@ from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
 from benchmarks.inputs import face_records
 from tests.local_cluster import LocalCluster
 
-_IMAGES, _SHARDS = 120_000, 40
+_IMAGES, _SHARDS = 264_000, 16
+"""Shards as large as Glint360K's."""
 
 _TINY_SHARDS = """
 import json, sys, time
