@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -42,7 +43,6 @@ def run_on_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            scheduling_strategy="DEFAULT",  # Ray Data would lease a worker anew for each task, and leave CPUs idle.
             compute=ray.data.TaskPoolStrategy(size=min(in_flight, len(rows))),
         )
         batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
@@ -85,6 +85,9 @@ def _own_settings() -> Iterator[None]:
     settings.set_config("prep", True)
     # Tasks then wait in Ray's own queue, and start the moment a CPU is free. Otherwise each idles 0.1 s or more.
     settings.op_resource_reservation_enabled = False
+    # Spreading leases a worker anew for each task, and leaves CPUs idle. Ray deprecates every way to turn it off.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        settings.scheduling_strategy = "DEFAULT"
     logger = logging.getLogger("ray.data")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
