@@ -21,8 +21,8 @@ from prep.cli.made_faces import faces
 GLINT = Path(__file__).parent.parent / "jobs/preprocess_glint.py"
 SHARD = re.compile(r"part-\d+-\w+\.parquet")
 MARKER = "INCOMPLETE-rerun-the-job.parquet"
-PHASES = {"planning": "_prep/plan.json", "building": "_prep/receipts/part-00003", "committing": "_prep/manifest.json"}
-"""The write at which each is interrupted."""
+PHASES = {"planning": "_prep/plan.json", "building": "_prep/receipts/", "committing": "_prep/manifest.json"}
+"""The write at which each is interrupted. Shards end in any order, so building waits until one has a receipt."""
 
 _ROWS = 10
 _PATIENCE = 240
@@ -40,7 +40,7 @@ with prep.cli.plain_errors():
 class Driver:
     def __init__(self, *arguments, **env):
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, *map(str, arguments)]
+        command = [sys.executable, "-u", "-X", "faulthandler", *map(str, arguments)]
         self.process = subprocess.Popen(command, env=os.environ | env, stdout=self._log, stderr=subprocess.STDOUT)
 
     @property
@@ -54,7 +54,7 @@ class Driver:
             time.sleep(0.02)
 
     def finish(self, code=0):
-        assert self.process.wait(_PATIENCE) == code, self.said
+        assert self.process.wait(_PATIENCE) == code, f"exit code {self.process.returncode}: {self.said}"
         assert "Traceback" not in self.said, self.said
         return self.said
 
@@ -194,6 +194,8 @@ class Drill:
 
         def hold(method, path, headers):
             if method == "PUT" and PHASES[phase] in path and not dead.is_set():
+                if phase == "building" and not self._building():
+                    return None
                 reached.set()
                 dead.wait(_PATIENCE)
                 return "reset"
