@@ -9,13 +9,14 @@ import torch
 from support import SMALL, build, by_key, opened, shards, stored, swatch, write
 
 import prep
+from prep.build.ray_engine.connection import disconnect
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     ray.init(address="local", num_cpus=2, include_dashboard=False, log_to_driver=False, object_store_memory=300 << 20)
     yield
-    ray.shutdown()
+    disconnect()
 
 
 def test_auto_uses_the_attached_cluster_gives_the_same_bytes_and_leaves_it_running(records, tmp_path, capsys):

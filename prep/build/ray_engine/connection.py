@@ -1,5 +1,6 @@
 """Joining a cluster, or starting a Ray of the job's own."""
 
+import ctypes
 import logging
 import os
 import secrets
@@ -27,14 +28,14 @@ def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with ExitStack() as stack:
         if attached:
-            stack.callback(ray.shutdown)
+            stack.callback(disconnect)
             try:
                 ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", **quiet)
             except (ConnectionError, ValueError) as error:
                 raise PrepError(f"Can't join the Ray cluster: {error} Or pass --engine local.") from None
         else:
-            stack.enter_context(_own_token())
-            stack.callback(ray.shutdown)
+            stack.enter_context(_own_environment())
+            stack.callback(disconnect)
             nobody = stack.enter_context(socket.socket())
             nobody.bind(("127.0.0.1", 0))
             _start_embedded(quiet, nobody.getsockname()[1])
@@ -43,6 +44,20 @@ def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
             # Its only readers are the dashboard and the metrics, and it costs a second to start.
             stack.enter_context(mock.patch("ray.data._internal.stats.get_or_create_stats_actor", _Unheard))
         yield
+
+
+def disconnect() -> None:
+    """`ray.shutdown`, without its rare crash on a busy machine.
+
+    As the driver is torn down, it queues last replies for a pool of threads, which then use the memory that it has
+    freed. So that pool is stopped first, and replaced afterwards, by two C++ functions that Python has no names for.
+    """
+    core = ctypes.CDLL(ray._raylet.__file__)
+    core._ZN3ray3rpc23DrainServerCallExecutorEv()
+    try:
+        ray.shutdown()
+    finally:
+        core._ZN3ray3rpc23ResetServerCallExecutorEv()
 
 
 class _Unheard:
@@ -56,13 +71,20 @@ class _Unheard:
 
 
 @contextmanager
-def _own_token() -> Iterator[None]:
-    """Ray would write a token into the user's home, and say so."""
+def _own_environment() -> Iterator[None]:
+    """Variables for as long as embedded Ray runs. Restoring them sooner would race with its threads."""
     saved = (
         os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or Path("~/.ray/auth_token").expanduser().exists()
     )
+    # Ray would write a token into the user's home, and say so.
     with mock.patch.dict(os.environ, {} if saved else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-        yield
+        # No runtime environment, such as `ray job submit` would ask for: the workers share ours.
+        for name in ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"):
+            os.environ.pop(name, None)
+        try:
+            yield
+        finally:  # Or this process would offer that token to every later Ray.
+            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start_embedded(options: dict[str, Any], dead_port: int) -> None:
@@ -84,12 +106,9 @@ def _start_embedded(options: dict[str, Any], dead_port: int) -> None:
         mock.patch.multiple("ray._private.node.Node", **unused),
         mock.patch("ray._private.services.start_ray_process", start),
         mock.patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()),
-        # No runtime environment, such as `uv run` or `ray job submit` would ask for: the workers share ours.
+        # Under `uv run` too, the workers share our environment.
         mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        mock.patch.dict(os.environ),
     ):
-        for name in ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"):
-            os.environ.pop(name, None)
         ray.init(
             address="local",
             num_cpus=usable_cpus(),
