@@ -52,8 +52,9 @@ class Gatherer:
         self.planar = planar
         """Whether images come with channels first."""
         self._input_at = most_bytes + -most_bytes % 64
-        self._slots = Slots(self._input_at + most_packed + 1, threads, loans)
-        self._decoders = Decoders(workers, self._slots.descriptor, planar) if workers and most_packed else None
+        shared = bool(workers and most_packed)
+        self._slots = Slots(self._input_at + most_packed + 1, threads, loans, shared)
+        self._decoders = Decoders(workers, self._slots.descriptor, planar) if shared else None
 
     def close(self) -> None:
         if self._decoders:

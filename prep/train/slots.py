@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +16,19 @@ Buffer = NDArray[np.uint8]
 
 
 class Slots:
-    """Equal slots in one file that has no name, so that nothing outlives its processes, and /dev/shm is not used.
+    """Equal slots, whose pages are taken only as they are touched.
 
-    Pages are taken only as they are touched.
+    `shared` ones lie in a file that has no name, so that nothing outlives its processes, and /dev/shm is not used.
+    The others are NumPy's, which has huge pages.
     """
 
-    def __init__(self, slot_bytes: int, fillers: int, loans: int) -> None:
-        self._slot_bytes = slot_bytes + -slot_bytes % mmap.PAGESIZE
-        if hasattr(os, "memfd_create"):
-            self.descriptor = os.memfd_create("prep-batches")
-        else:
-            with tempfile.TemporaryFile() as file:
-                self.descriptor = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.descriptor)
-        os.ftruncate(self.descriptor, self._slot_bytes * (fillers + loans))
-        self._memory = mmap.mmap(self.descriptor, 0)
+    def __init__(self, slot_bytes: int, fillers: int, loans: int, shared: bool) -> None:
+        self._slot_bytes = size = slot_bytes + -slot_bytes % mmap.PAGESIZE
+        if shared:
+            self.descriptor = _nameless_file(size * (fillers + loans))
+            weakref.finalize(self, os.close, self.descriptor)
+            whole = memoryview(mmap.mmap(self.descriptor, 0))
+        self._memory = cache(lambda number: whole[number * size :][:size] if shared else _aligned(size))
         self._free = list(range(fillers + loans))
         self._loans = [None] * loans
         """A token for each slot that may yet be lent. Both lists change only by single, atomic calls."""
@@ -42,7 +41,7 @@ class Slots:
         number = self._free.pop()
         lent = False
         try:
-            slot = np.frombuffer(self._memory, np.uint8, self._slot_bytes, number * self._slot_bytes)
+            slot = np.frombuffer(self._memory(number), np.uint8)
             fill(slot, number * self._slot_bytes)
             try:
                 self._loans.pop()
@@ -54,6 +53,21 @@ class Slots:
         finally:
             if not lent:
                 self._free.append(number)
+
+
+def _nameless_file(size: int) -> int:
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("prep-batches")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def _aligned(size: int) -> memoryview:
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return memory.data[-memory.ctypes.data % mmap.PAGESIZE :][:size]
 
 
 def _take_back(free: list[int], number: int, loans: list[None]) -> None:
