@@ -6,6 +6,7 @@ Sources are raw addresses in mapped files. The caller keeps those files mapped, 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,6 +16,9 @@ from prep.compiled import compiled
 
 Numbers = NDArray[np.int64]
 Buffer = NDArray[np.uint8]
+
+_LINE = 64
+"""Bytes in a line of the CPU's cache."""
 
 
 @intrinsic
@@ -32,6 +36,27 @@ def _memcpy(typing: Any, dst: Any, src: Any, size: Any) -> Any:
     return types.void(*[types.intp] * 3), emit
 
 
+@intrinsic
+def _split_line(typing: Any, dst: Any, plane_bytes: Any, src: Any, later: Any) -> Any:
+    """Turn `_LINE` RGB pixels into a line of each plane, and prefetch as many from `later`, which can't fault."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        dst, plane_bytes, src, later = args
+        byte, number = cgutils.int8_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        wide, line = ir.VectorType(byte, 3 * _LINE), ir.VectorType(byte, _LINE)
+        pixels = builder.load(builder.inttoptr(src, wide.as_pointer()), typ=wide, align=1)
+        for c in range(3):
+            coming = builder.inttoptr(builder.add(later, later.type(c * _LINE)), cgutils.voidptr_t)
+            builder.call(prefetch, [coming, *map(number, (0, 2, 1))])  # To read, into the second level, as data.
+            picks = ir.Constant(ir.VectorType(number, _LINE), list(range(c, 3 * _LINE, 3)))
+            target = builder.inttoptr(builder.add(dst, builder.mul(plane_bytes, dst.type(c))), line.as_pointer())
+            builder.store(builder.shuffle_vector(pixels, pixels, picks), target, align=1)
+
+    return types.void(*[types.intp] * 4), emit
+
+
 @compiled
 def pack(addresses: Numbers, sizes: Numbers, out: Buffer) -> None:
     """The values, one after another."""
@@ -47,16 +72,25 @@ def pack(addresses: Numbers, sizes: Numbers, out: Buffer) -> None:
 def pack_planes(addresses: Numbers, out: Buffer) -> None:
     """RGB images from HWC to CHW. `out` has the shape (images, 3, pixels)."""
     for i in range(len(addresses)):
-        to_planes(carray(pointer(addresses[i]), 3 * out.shape[2], np.uint8), out[i])
+        _split(addresses[i], out[i], addresses[min(i + 1, len(addresses) - 1)])
 
 
 @compiled
 def to_planes(pixels: Buffer, out: Buffer) -> None:
     """One flat RGB image to `out`, of shape (3, pixels)."""
-    red, green, blue = out[0], out[1], out[2]
-    for p in range(np.uint64(out.shape[1])):
-        at = np.uint64(3) * p
-        red[p], green[p], blue[p] = pixels[at], pixels[at + np.uint64(1)], pixels[at + np.uint64(2)]
+    _split(np.intp(pixels.ctypes.data), out, np.intp(pixels.ctypes.data))
+
+
+@compiled
+def _split(image: int, out: Buffer, following: int) -> None:
+    """Meanwhile the following image is prefetched: the CPU can't know where it is, and stops at each page's end."""
+    count = out.shape[1]
+    whole = count - count % _LINE
+    for p in range(0, whole, _LINE):
+        _split_line(np.intp(out.ctypes.data) + p, out.strides[0], image + 3 * p, following + 3 * p)
+    pixels = carray(pointer(image), (count, 3), np.uint8)
+    for p in range(whole, count):
+        out[0, p], out[1, p], out[2, p] = pixels[p, 0], pixels[p, 1], pixels[p, 2]
 
 
 @compiled
