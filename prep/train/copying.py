@@ -82,7 +82,7 @@ def to_planes(pixels: Buffer, out: Buffer) -> None:
 
 
 @compiled
-def _split(image: int, out: Buffer, following: int) -> None:
+def _split(image: np.intp, out: Buffer, following: np.intp) -> None:
     """Meanwhile the following image is prefetched: the CPU can't know where it is, and stops at each page's end."""
     count = out.shape[1]
     whole = count - count % _LINE

@@ -84,7 +84,7 @@ def _own_environment() -> Iterator[None]:
         try:
             yield
         finally:  # Or this process would offer that token to every later Ray.
-            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
 
 
 def _start_embedded(options: dict[str, Any], dead_port: int) -> None:
