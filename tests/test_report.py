@@ -1,15 +1,19 @@
+import base64
 import json
 import os
 import re
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
-from support import SMALL, build, encoded, noise, swatch, write
+from support import SMALL, build, encoded, noise, opened, swatch, write
 from test_cli import fails, inspected
 from test_dry_run import KINDS
+from test_episodes import frame, npz
 
 import prep
 from prep.cli.main import main
@@ -91,6 +95,20 @@ def test_in_a_browser_names_stay_text_and_every_picture_loads(messy, tmp_path):
 def test_every_kind_has_pictures(images, tmp_path, out, kind):
     make, kernel = KINDS[kind]
     assert report(build(make(tmp_path / "in", images), out, kernel), tmp_path / "r.html").count("data:image/") >= 6
+
+
+def test_an_episode_gets_a_coloured_plot_and_only_its_shown_frames_are_decoded(tmp_path, out):
+    files = {f"states_and_ims/0/ims/{step}.jpg": frame(0, step) for step in range(100)}
+    files["obs_act_etc/0/data.npz"] = npz({"obs": np.arange(100.0)[:, None] * [1, -1]})
+    build(write(tmp_path / "in", files), out, prep.Episodes())
+    with mock.patch("simplejpeg.decode_jpeg", wraps=simplejpeg.decode_jpeg) as decoding:
+        page = report(out, tmp_path / "r.html")
+    frames, (plot,) = (
+        [opened(base64.b64decode(text)) for text in re.findall(f'data:image/{form};base64,([^"]+)', page)]
+        for form in ("jpeg", "png")
+    )
+    assert np.allclose([np.mean(image) for image in frames], [0, 33, 66, 99], atol=1) and decoding.call_count == 4
+    assert len(plot.convert("RGB").getcolors()) == 3 and plot.convert("RGB").getpixel((0, 0)) == (255, 255, 255)
 
 
 def test_it_reads_a_few_rows_and_does_without_the_sources(faces, tmp_path, out, s3, proxy):

@@ -5,6 +5,7 @@ Both begin with their free sides as int64.
 
 import struct
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,14 @@ def encode_jpegs(images: Sequence[bytes]) -> bytes:
     return b"".join([len(images).to_bytes(SIDE_BYTES, "little"), offsets.astype("<u4").tobytes(), *images])
 
 
-def decode_jpegs(value: Bytes, shape: Sequence[int]) -> NDArray[np.uint8]:
+def split_jpegs(value: Bytes) -> list[Bytes]:
     count = int.from_bytes(value[:SIDE_BYTES], "little")
-    offsets = np.frombuffer(value, "<u4", count + 1, SIDE_BYTES).tolist()
-    images = np.empty((count, *shape[1:]), np.uint8)
-    for image, start, stop in zip(images, offsets, offsets[1:], strict=False):
-        decode_jpeg(value[start:stop], shape[-1], image)
+    return [value[start:stop] for start, stop in pairwise(np.frombuffer(value, "<u4", count + 1, SIDE_BYTES).tolist())]
+
+
+def decode_jpegs(value: Bytes, shape: Sequence[int]) -> NDArray[np.uint8]:
+    files = split_jpegs(value)
+    images = np.empty((len(files), *shape[1:]), np.uint8)
+    for file, image in zip(files, images, strict=True):
+        decode_jpeg(file, shape[-1], image)
     return images

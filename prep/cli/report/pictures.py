@@ -42,7 +42,7 @@ def plot(values: NDArray[Any]) -> str:
     """A line over time for each of the first dimensions, on one scale."""
     width, height = 4 * SIDE, 2 * SIDE
     lines = _unit(values.reshape(len(values), -1)[:: -(-len(values) // width), :12]).T
-    image = Image.new("RGB", (width, height), "white")
+    image = Image.new("P", (width, height), "white")
     pen = ImageDraw.Draw(image)
     for i, line in enumerate(lines):
         colour = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(i / len(lines), 0.75, 0.75))

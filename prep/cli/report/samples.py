@@ -11,6 +11,8 @@ from prep.cli.findings import class_name
 from prep.cli.report import pictures
 from prep.errors import PrepError, Reject
 from prep.format import names
+from prep.format.arrays import split_jpegs
+from prep.format.images import decode_jpeg
 from prep.format.manifest import read_json
 from prep.kernels.decode import decode
 from prep.sources import source_named
@@ -35,10 +37,14 @@ def contact_sheet(data: Dataset, share: int) -> list[Figure]:
     count = max(1, _MOST.get(kind, 8) // max(1, share // 2))
     rows = np.unique((seeded.uniform(np.arange(4 * count), "report") * len(data)).astype(int))
     rows = np.arange(len(data)) if len(data) <= count else rows[seeded.permutation(len(rows), "report")[:count]]
-    return [
-        Figure(_caption(data, row), row["key"], _pictures(data, row, kind))
-        for row in map(data.__getitem__, rows.tolist())
-    ]
+    shown = (_row(data, position) for position in rows.tolist())
+    return [Figure(_caption(data, row), row["key"], _pictures(data, row, kind)) for row in shown]
+
+
+def _row(data: Dataset, position: int) -> dict[str, Any]:
+    """As `data[position]`, but frames stay JPEGs: one long episode's pixels can take gigabytes."""
+    values = zip(data.manifest.columns, data.stored.row(position), strict=True)
+    return {c.name: split_jpegs(value) if c.encoding == "jpegs" else c.decode(value) for c, value in values}
 
 
 def _caption(data: Dataset, row: dict[str, Any]) -> str:
@@ -57,8 +63,9 @@ def _pictures(data: Dataset, row: dict[str, Any], kind: str) -> list[tuple[str, 
     for name, column in data.columns.items():
         values = row[name]
         if column.holds_pixels:
-            steps = np.unique(np.linspace(0, len(values) - 1, 4, dtype=int))
-            shown += [(pictures.thumbnail(values[step]), f"{name}, step {step}") for step in steps]
+            for step in np.unique(np.linspace(0, len(values) - 1, 4, dtype=int)):
+                pixels = decode_jpeg(values[step], column.shape[-1]) if column.encoding == "jpegs" else values[step]
+                shown.append((pictures.thumbnail(pixels), f"{name}, step {step}"))
         elif column.shape and values.size:
             draw = (
                 pictures.heat_map
