@@ -103,3 +103,18 @@ def test_a_full_disk_only_costs_speed(tmp_path, monkeypatch):
     monkeypatch.setattr(Cache, "_make_room", full)
     assert get(cache, 0, lambda: [bytes([next(fetches)]) * 100]) == bytes(100)
     assert (next(fetches), used(tmp_path)) == (1, 0)
+
+
+@pytest.mark.parametrize("theirs", [b"", bytes(100)])
+def test_a_writer_that_is_evicted_does_not_take_the_next_writers_file(tmp_path, theirs):
+    cache, unfinished = Cache.open(tmp_path, 150), tmp_path / f"{1:032x}.part"
+
+    class Overtaken(list):
+        def __iter__(self):
+            get(cache, 2)
+            assert not unfinished.exists() or unfinished.read_bytes() == theirs
+            unfinished.write_bytes(theirs)
+            return super().__iter__()
+
+    assert bytes(get(cache, 1, lambda: Overtaken([b"\1" * 100]))) == b"\1" * 100
+    assert unfinished.read_bytes() == theirs

@@ -71,6 +71,8 @@ class Cache:
                         file.writelines(parts)
                         file.flush()
                         data = map_file(file.name)
+                        if not _is_at(file, Path(file.name)):  # It was evicted, and another writer took the name.
+                            break
                         os.rename(file.name, path)
                         return data
         return b"".join(parts or fetch())
