@@ -12,6 +12,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from prep.train import unshare
+
 Buffer = NDArray[np.uint8]
 
 
@@ -24,6 +26,7 @@ class Slots:
 
     def __init__(self, slot_bytes: int, fillers: int, loans: int, shared: bool) -> None:
         self._slot_bytes = size = slot_bytes + -slot_bytes % mmap.PAGESIZE
+        self._shared = shared
         if shared:
             self.descriptor = _nameless_file(size * (fillers + loans))
             weakref.finalize(self, os.close, self.descriptor)
@@ -47,7 +50,10 @@ class Slots:
                 self._loans.pop()
             except IndexError:
                 return slot[:size].copy()
-            weakref.finalize(slot, _take_back, self._free, number, self._loans).atexit = False
+            address = slot.ctypes.data
+            if self._shared:
+                unshare.lent[address] = self._memory(number)[:size]
+            weakref.finalize(slot, _take_back, self._free, number, self._loans, address).atexit = False
             lent = True
             return slot[:size]
         finally:
@@ -70,8 +76,9 @@ def _aligned(size: int) -> memoryview:
     return memory.data[-memory.ctypes.data % mmap.PAGESIZE :][:size]
 
 
-def _take_back(free: list[int], number: int, loans: list[None]) -> None:
+def _take_back(free: list[int], number: int, loans: list[None], address: int) -> None:
     """Takes no lock, since the garbage collector may call it at any point."""
+    unshare.lent.pop(address, None)
     free.append(number)
     loans.append(None)
 

@@ -178,6 +178,8 @@ class Stream:
                         return
                     if self._pass is not own:
                         raise PrepError("This pass is over: the loader was closed, moved or iterated again since.")
+                    if self._owner != os.getpid():
+                        raise PrepError("A pass can't go on in a forked process. Iterate the loader again there.")
         except GeneratorExit:
             self._left = own
             raise
@@ -210,7 +212,7 @@ class Stream:
 
     def close(self) -> None:
         """End the workers now. They also end with the loader, and a later pass starts new ones."""
-        if self._feed:
+        if self._feed and self._owner == os.getpid():
             self._feed.close()
         self._feed = None
         if self._pass:  # It is over, and counts as left early.
