@@ -37,6 +37,28 @@ print("answer", ray.get(ray.remote(lambda: 42).remote()))
 prep.build.ray_engine.connection.disconnect()
 """
 
+_INTERRUPTED = """
+import signal, sys, prep
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, print)
+waiting = [sys.argv[3]]
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] in waiting:
+        waiting.clear()
+        signal.raise_signal(signal.SIGINT)
+
+sys.addaudithook(interrupt)
+job = prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Images(), engine="ray")
+try:
+    prep.run(job)
+except KeyboardInterrupt:
+    assert not sys.modules["ray"].is_initialized()
+    print("rows", prep.run(job).rows)
+assert list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM))) == [signal.default_int_handler, print]
+"""
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds threads in /proc")
 def test_a_driver_survives_leaving_ray_while_its_reply_thread_is_held_up():
@@ -49,3 +71,8 @@ def test_one_process_runs_two_jobs_and_then_a_ray_of_its_own(faces, tmp_path):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     assert "answer 42" in python("-c", _ONE_AFTER_ANOTHER, faces, first, second, env={"HOME": str(home)})
     assert stored(first) == stored(second)
+
+
+@pytest.mark.parametrize("module", ["ray._private.node", "ray.data.dataset"])
+def test_a_job_runs_after_ctrl_c_during_rays_start_and_the_callers_handlers_stay(faces, out, module):
+    assert "rows 240" in python("-c", _INTERRUPTED, faces, out, module)

@@ -11,6 +11,7 @@ from pathlib import Path
 from prep.build import local_engine
 from prep.build.context import Context
 from prep.build.schedule import total_seconds
+from prep.build.signals import ctrl_c_held
 from prep.build.task import Task
 from prep.format.shard import Receipt
 from prep.kernels import Kernel
@@ -59,10 +60,11 @@ class Engine(ExitStack):
         return run_on_ray(contexts, tasks, self._attached, self._say)
 
     def _connect(self) -> None:
-        from prep.build.ray_engine.connection import connected
-
         if not self._connected:
-            self.enter_context(connected(self._attached, self._kernel))
+            with ctrl_c_held():  # Half imported or half started, Ray would fail every later job of this process.
+                from prep.build.ray_engine.connection import connected
+
+                self.enter_context(connected(self._attached, self._kernel))
             self._connected = True
 
 

@@ -4,9 +4,11 @@ import ctypes
 import logging
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,6 +16,7 @@ from unittest import mock
 import ray
 
 from prep.build.ray_engine.worker import warm_up
+from prep.build.signals import ctrl_c_held, handler_kept
 from prep.errors import PrepError
 from prep.kernels import Kernel
 from prep.machine import usable_cpus
@@ -22,12 +25,12 @@ from prep.machine import usable_cpus
 @contextmanager
 def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
     """Leaves Ray as it was found: a connection that the caller made stays open."""
-    if ray.is_initialized():
-        yield
-        return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with ExitStack() as stack:
-        if attached:
+        stack.enter_context(handler_kept(signal.SIGTERM))
+        if ray.is_initialized():
+            pass
+        elif attached:
             stack.callback(disconnect)
             try:
                 ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", **quiet)
@@ -43,9 +46,11 @@ def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
                 ray.remote(warm_up).remote(kernel)
             # Its only readers are the dashboard and the metrics, and it costs a second to start.
             stack.enter_context(mock.patch("ray.data._internal.stats.get_or_create_stats_actor", _Unheard))
+        import_module("ray.data")
         yield
 
 
+@ctrl_c_held()
 def disconnect() -> None:
     """`ray.shutdown`, without its rare crash on a busy machine.
 
