@@ -9,6 +9,7 @@ _LINE_SECONDS = 10
 
 
 def say(text: str) -> None:
+    tqdm.get_lock()  # If Ctrl+C came while `write` made the lock, it would raise AttributeError instead.
     tqdm.write(text, file=sys.stderr)
 
 
