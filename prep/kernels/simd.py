@@ -11,21 +11,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from prep.vectors import BYTE, INT, ints, pointer_at
+
 TILE = 16
 """Side of the square of bytes that `transpose_tile` turns over."""
 
 PRECISION = 22
 """Fractional bits of a weight. Pillow's value, which exact pixels depend on."""
-
-_BYTE, _INT = ir.IntType(8), ir.IntType(32)
-
-
-def _pointer(builder: Any, address: Any, stride: Any, index: Any, to: Any) -> Any:
-    return builder.inttoptr(builder.add(address, builder.mul(stride, index)), to.as_pointer())
-
-
-def _ints(values: list[int]) -> Any:
-    return ir.Constant(ir.VectorType(_INT, len(values)), values)
 
 
 @intrinsic
@@ -34,15 +26,15 @@ def transpose_tile(typing: Any, dst: Any, dst_stride: Any, src: Any, src_stride:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         dst, dst_stride, src, src_stride = args
-        row, half = ir.VectorType(_BYTE, TILE), TILE // 2
+        row, half = ir.VectorType(BYTE, TILE), TILE // 2
         rows = [
-            builder.load(_pointer(builder, src, src_stride, src.type(i), row), typ=row, align=1) for i in range(TILE)
+            builder.load(pointer_at(builder, src, src_stride, src.type(i), row), typ=row, align=1) for i in range(TILE)
         ]
-        zips = [_ints([start + i // 2 + TILE * (i % 2) for i in range(TILE)]) for start in (0, half)]
+        zips = [ints([start + i // 2 + TILE * (i % 2) for i in range(TILE)]) for start in (0, half)]
         for _ in range(4):  # Four perfect shuffles of 16 rows are a transpose.
             rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in zips]
         for i, value in enumerate(rows):
-            builder.store(value, _pointer(builder, dst, dst_stride, dst.type(i), row), align=1)
+            builder.store(value, pointer_at(builder, dst, dst_stride, dst.type(i), row), align=1)
 
     return types.void(*[types.intp] * 4), emit
 
@@ -61,22 +53,22 @@ def blend(typing: Any, lanes: Any, dst: Any, src: Any, stride: Any, weights: Any
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _, dst, src, stride, weights, taps = args
-        narrow, wide = ir.VectorType(_BYTE, TILE), ir.VectorType(_INT, TILE)
-        zeros, top = _ints([0] * TILE), _ints([255] * TILE)
-        totals = [cgutils.alloca_once_value(builder, _ints([1 << (PRECISION - 1)] * TILE)) for _ in parts]
+        narrow, wide = ir.VectorType(BYTE, TILE), ir.VectorType(INT, TILE)
+        zeros, top = ints([0] * TILE), ints([255] * TILE)
+        totals = [cgutils.alloca_once_value(builder, ints([1 << (PRECISION - 1)] * TILE)) for _ in parts]
         with cgutils.for_range(builder, taps) as loop:
-            weight = builder.load(_pointer(builder, weights, weights.type(4), loop.index, _INT), typ=_INT)
-            spread = builder.shuffle_vector(builder.insert_element(zeros, weight, _INT(0)), zeros, zeros)
+            weight = builder.load(pointer_at(builder, weights, weights.type(4), loop.index, INT), typ=INT)
+            spread = builder.shuffle_vector(builder.insert_element(zeros, weight, INT(0)), zeros, zeros)
             row = builder.add(src, builder.mul(stride, loop.index))
             for part, total in zip(parts, totals, strict=True):
-                address = _pointer(builder, row, row.type(TILE), row.type(part), narrow)
+                address = pointer_at(builder, row, row.type(TILE), row.type(part), narrow)
                 pixels = builder.zext(builder.load(address, typ=narrow, align=1), wide)
                 builder.store(builder.add(builder.load(total), builder.mul(pixels, spread)), total)
         for part, total in zip(parts, totals, strict=True):
-            value = builder.ashr(builder.load(total), _ints([PRECISION] * TILE))
+            value = builder.ashr(builder.load(total), ints([PRECISION] * TILE))
             value = builder.select(builder.icmp_signed("<", value, zeros), zeros, value)
             value = builder.select(builder.icmp_signed(">", value, top), top, value)
-            address = _pointer(builder, dst, dst.type(TILE), dst.type(part), narrow)
+            address = pointer_at(builder, dst, dst.type(TILE), dst.type(part), narrow)
             builder.store(builder.trunc(value, narrow), address, align=1)
 
     return types.void(lanes, *[types.intp] * 5), emit

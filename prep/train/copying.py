@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from prep.compiled import compiled
+from prep.vectors import BYTE, INT, ints, pointer_at
 
 Numbers = NDArray[np.int64]
 Buffer = NDArray[np.uint8]
@@ -42,17 +43,15 @@ def _split_line(typing: Any, dst: Any, plane_bytes: Any, src: Any, later: Any) -
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         dst, plane_bytes, src, later = args
-        byte, number = cgutils.int8_t, cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        wide, line = ir.VectorType(byte, 3 * _LINE), ir.VectorType(byte, _LINE)
+        wide, line = ir.VectorType(BYTE, 3 * _LINE), ir.VectorType(BYTE, _LINE)
         pixels = builder.load(builder.inttoptr(src, wide.as_pointer()), typ=wide, align=1)
         for c in range(3):
-            coming = builder.inttoptr(builder.add(later, later.type(c * _LINE)), cgutils.voidptr_t)
-            builder.call(prefetch, [coming, *map(number, (0, 2, 1))])  # To read, into the second level, as data.
-            picks = ir.Constant(ir.VectorType(number, _LINE), list(range(c, 3 * _LINE, 3)))
-            target = builder.inttoptr(builder.add(dst, builder.mul(plane_bytes, dst.type(c))), line.as_pointer())
-            builder.store(builder.shuffle_vector(pixels, pixels, picks), target, align=1)
+            coming = pointer_at(builder, later, later.type(_LINE), later.type(c), BYTE)
+            builder.call(prefetch, [coming, *map(INT, (0, 2, 1))])  # To read, into the second level, as data.
+            plane = builder.shuffle_vector(pixels, pixels, ints(list(range(c, 3 * _LINE, 3))))
+            builder.store(plane, pointer_at(builder, dst, plane_bytes, dst.type(c), line), align=1)
 
     return types.void(*[types.intp] * 4), emit
 
