@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
 from prep.build import local_engine
@@ -65,6 +66,7 @@ class Engine(ExitStack):
                 from prep.build.ray_engine.connection import connected
 
                 self.enter_context(connected(self._attached, self._kernel))
+                import_module("prep.build.ray_engine.driver")  # And Ray Data, while the workers start.
             self._connected = True
 
 

@@ -8,7 +8,6 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,12 +24,13 @@ from prep.machine import usable_cpus
 @contextmanager
 def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
     """Leaves Ray as it was found: a connection that the caller made stays open."""
+    if ray.is_initialized():
+        yield
+        return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     with ExitStack() as stack:
         stack.enter_context(handler_kept(signal.SIGTERM))
-        if ray.is_initialized():
-            pass
-        elif attached:
+        if attached:
             stack.callback(disconnect)
             try:
                 ray.init(address=os.environ.get("RAY_ADDRESS") or "auto", **quiet)
@@ -46,7 +46,6 @@ def connected(attached: bool, kernel: Kernel) -> Iterator[None]:
                 ray.remote(warm_up).remote(kernel)
             # Its only readers are the dashboard and the metrics, and it costs a second to start.
             stack.enter_context(mock.patch("ray.data._internal.stats.get_or_create_stats_actor", _Unheard))
-        import_module("ray.data")
         yield
 
 

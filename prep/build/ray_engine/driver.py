@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import ray
+import ray.data
 
 from prep.build.context import Context
 from prep.build.ray_engine.scaling import asking_for, cluster_cpus, without_data_autoscaler
@@ -76,8 +77,6 @@ def _check_nodes(contexts: Sequence[Context]) -> None:
 
 @contextmanager
 def _own_settings() -> Iterator[None]:
-    import ray.data
-
     settings = ray.data.DataContext.get_current().copy()
     settings.enable_progress_bars = settings.print_on_execution_start = False
     settings.execution_no_progress_timeout_s = -1  # A spot shortage may last any time.
