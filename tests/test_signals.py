@@ -2,7 +2,9 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from tqdm import tqdm
 
+from prep.build.progress import say
 from prep.build.signals import ctrl_c_held
 
 
@@ -25,3 +27,10 @@ def test_the_first_ctrl_c_waits_and_the_second_does_not():
 def test_it_works_outside_the_main_thread():
     with ThreadPoolExecutor() as pool:
         assert pool.submit(ctrl_c_held()(lambda: 1)).result() == 1
+
+
+def test_ctrl_c_during_the_first_line_stays_a_ctrl_c(monkeypatch):
+    monkeypatch.delattr(tqdm, "_lock", raising=False)
+    monkeypatch.setattr("tqdm.std.TqdmDefaultWriteLock", lambda: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        say("hello")
