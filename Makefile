@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint peers bench
+.PHONY: install demo test test-oldest-ray lint peers bench
 
 install: .venv/installed
 
@@ -19,6 +19,14 @@ demo: install
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+.venv/oldest-ray: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ ray==2.58.0
+	touch $@
+
+test-oldest-ray: .venv/oldest-ray
+	PYTHONPATH=$(CURDIR)/$< $(BIN)/python -m pytest --numprocesses 2 --dist loadfile \
+		tests/test_faults.py tests/test_ray.py tests/test_embedded_ray.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

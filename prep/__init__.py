@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from prep.train.unpaired import Unpaired as Unpaired
     from prep.train.windows import Windows as Windows
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {
     "Job": "build.job",

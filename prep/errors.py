@@ -1,15 +1,23 @@
 """The ways in which work goes wrong without a bug."""
 
+from prep.words import printable
+
 
 class PrepError(Exception):
-    """Something that the user can put right. The message gives the place, the finding and the remedy."""
+    """Something that the user can put right. The message gives the place, the finding and the remedy.
+
+    Each argument is one line of it.
+    """
+
+    def __str__(self) -> str:
+        return printable(*map(str, self.args))
 
 
 class Unusable(PrepError):
     """A sample stops the job. Kernels see no keys, so whoever called the kernel names the sample."""
 
     def at(self, key: str) -> PrepError:
-        return PrepError(f"Can't use {key}: {self}")
+        return PrepError(f"Can't use {key}: {self.args[0]}", *self.args[1:])
 
 
 class Reject(Exception):

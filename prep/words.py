@@ -1,8 +1,16 @@
 """Counts, sizes, times and lists of names, as messages say them."""
 
 import math
+import re
 from collections.abc import Iterable
 from itertools import islice
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(*lines: str) -> str:
+    """The lines, joined, with control characters escaped, so that no file's name can move the cursor or add a line."""
+    return "\n".join(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], line) for line in lines)
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack, suppress
+from inspect import signature
 from unittest import mock
 
 import psutil
@@ -28,7 +29,11 @@ class LocalCluster(ExitStack):
         self.callback(shutil.rmtree, home, ignore_errors=True)
         with open(f"{home}/ray_bootstrap_config.yaml", "w") as file:
             file.write("{}")
-        settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        settings = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_AUTH_MODE": "disabled",
+        }
         self.enter_context(mock.patch.dict(os.environ, settings, HOME=home, RAY_TMPDIR=home))
         self.nodes = []
         self.start_head()
@@ -38,15 +43,13 @@ class LocalCluster(ExitStack):
     def start_head(self):
         from ray.cluster_utils import Cluster
 
-        self._cluster = Cluster(shutdown_at_exit=False, enable_token_auth=False)
-        unused = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), lambda *_, **__: None)
-        with mock.patch.multiple("ray._private.node.Node", **unused):
-            self._add(num_cpus=0, include_dashboard=False, _system_config=_QUICK)
+        asks_for_tokens = {"enable_token_auth"} & signature(Cluster).parameters.keys()  # Newer releases do.
+        self._cluster = Cluster(shutdown_at_exit=False, **dict.fromkeys(asks_for_tokens, False))
+        self._add(num_cpus=0, include_dashboard=False, _system_config=_QUICK)
         self.address = os.environ["RAY_ADDRESS"] = self._cluster.address
 
     def _add(self, **options):
-        with mock.patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()):
-            return self._cluster.add_node(object_store_memory=100 << 20, node_ip_address="127.0.0.1", **options)
+        return self._cluster.add_node(object_store_memory=100 << 20, node_ip_address="127.0.0.1", **options)
 
     def grow_to(self, count):
         while len(self.nodes) < count:

@@ -3,9 +3,11 @@
 import dataclasses
 import io
 import os
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +80,12 @@ def start(*arguments, env=None, **options):
     command = [sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=os.environ | (env or {}), **pipes | options)
+
+
+def start_in_terminal(*arguments, **options):
+    """In a process group of its own, so that `os.killpg` with SIGINT is Ctrl+C."""
+    hearing = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    return start(*arguments, preexec_fn=hearing, process_group=0, **options)
 
 
 def finish(process, code=0):

@@ -80,11 +80,13 @@ def get(cache, number, fetch=None):
 
 
 def test_the_longest_unused_entry_goes_and_only_entries_go(tmp_path):
-    cache = Cache.open(write(tmp_path, {"mine.txt": b""}), 350)
+    mine = dict.fromkeys(["mine.txt", "ab" * 8, f"{1:032x}", f"{2:032x}.part", "f" * 64], b"mine" * 100)
+    cache = Cache.open(write(tmp_path, mine), 350)
     for number in (1, 2, 3, 1, 4):
         get(cache, number)
         time.sleep(0.02)
-    assert sorted(path.name[-1] for path in tmp_path.iterdir()) == ["1", "3", "4", "r", "t"]
+    assert sorted(path.stem[-1] for path in tmp_path.glob("*.prep-group")) == ["1", "3", "4"]
+    assert {name: (tmp_path / name).read_bytes() for name in mine} == mine
 
 
 def test_a_killed_writer_blocks_nobody(tmp_path):
@@ -107,7 +109,7 @@ def test_a_full_disk_only_costs_speed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("theirs", [b"", bytes(100)])
 def test_a_writer_that_is_evicted_does_not_take_the_next_writers_file(tmp_path, theirs):
-    cache, unfinished = Cache.open(tmp_path, 150), tmp_path / f"{1:032x}.part"
+    cache, unfinished = Cache.open(tmp_path, 150), tmp_path / f"{1:032x}.prep-group.part"
 
     class Overtaken(list):
         def __iter__(self):

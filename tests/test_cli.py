@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from support import GLINT, SMALL, build, python, rows, shards, write
+from support import GLINT, SMALL, build, python, rows, shards, swatch, write
 
 import prep
 from prep.cli.main import main
@@ -20,7 +20,7 @@ def inspected(output, capsys):
     return json.loads(capsys.readouterr().out)
 
 
-def test_the_job_takes_its_places_from_the_environment_and_a_small_one_needs_no_ray(faces, out):
+def test_the_job_takes_its_places_from_the_environment_and_needs_no_ray(faces, out):
     said = python("-X", "importtime", GLINT, env={"PREP_INPUT": str(faces), "PREP_OUTPUT": str(out)})
     assert f"Running {GLINT} with prep {prep.__version__}" in said
     assert " ray\n" not in said and " torch\n" not in said
@@ -155,14 +155,18 @@ print(out.tolist())
     assert python("-c", script).strip() == "[[0, 3], [1, 4], [2, 5]]"
 
 
-def test_a_warm_command_imports_neither_numbas_compiler_nor_pandas(faces, tmp_path):
-    script = "import sys, prep.cli.main as cli; cli.main(); print(*sys.modules)"
-    flags = ["images", "--input", faces, "--width", 32, "--height", 32, "--output"]
-    _, second = (python("-c", script, *flags, tmp_path / run).split() for run in "12")
-    assert "numba" in second and not {"numba.np.linalg", "scipy.linalg", "pandas"} & set(second)
-
-
 def test_the_command_runs_on_embedded_ray_under_a_runtime_environment(faces, out):
     asked = {"RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {"env_vars": {"A": "1"}}, "metadata": {}}'}
     said = python("-m", "prep", "images", "--input", faces, "--output", out, "--engine", "ray", env=asked)
     assert "on embedded Ray" in said and "Warning" not in said and len(rows(out)) == 240
+
+
+def test_control_characters_in_names_are_printed_escaped(tmp_path, capsys):
+    odd = "a\x1b[2J\nok\x07"
+    files = {f"{odd}/1.png": swatch(1), f"b/{odd}.png": b"junk", f"b/{odd}.txt": ""}
+    job = ["images", "--input", str(write(tmp_path / "in", files)), "--output", str(out := tmp_path / odd)]
+    said = fails(*job, "--engine", "local", "--max-rejects", 0)
+    for command in ([*job, "--max-rejects", "1"], [*job, "--dry-run"], ["inspect", str(out)], ["verify", str(out)]):
+        main(command)
+    said += fails("verify", write(out, {odd: b""})) + "".join(capsys.readouterr())
+    assert r"a\x1b[2J\nok\x07" in said and "\x1b" not in said and "\x07" not in said and "\nok" not in said

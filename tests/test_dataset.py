@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import SMALL, build, opened, python, rows, shards, write
+from support import SMALL, build, opened, python, rows, shards, swatch, write
 
 import prep
 
@@ -42,7 +42,8 @@ def test_look_up_by_key(prepared):
 @pytest.mark.parametrize("cache_bytes", [0, 10**9])
 def test_rows_from_s3_cost_only_themselves_unless_all_fit_in_the_cache(prepared, s3, proxy, cache_bytes):
     data = prep.Dataset(s3.upload(prepared, "d"), cache_bytes=cache_bytes)
-    assert [path.rpartition("/")[2] for _, path, _ in proxy.log] == ["manifest.json"]
+    read = [path.rpartition("/")[2] for method, path, _ in proxy.log if method == "GET"]
+    assert read == ["manifest.json", "classes.json"]
     assert_same(data, prepared, [0, 100, 239])
     assert (proxy.fetched() < 3 * 2400) == (cache_bytes == 0)
     assert data["id_3/61.jpg"]["label"] == 3
@@ -81,11 +82,39 @@ def flip_a_bit(path):
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
+@pytest.mark.parametrize("most_lookups", [2, 100])
+@pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_bytes(b"PAR1")])
+@pytest.mark.parametrize("pattern", ["part-00003*", "_prep/index/part-00003*"])
+def test_a_missing_or_cut_off_file_is_named_on_opening(
+    faces, out, s3, monkeypatch, pattern, spoil, most_lookups, on_s3
+):
+    monkeypatch.setattr("prep.train.stored._MOST_LOOKUPS", most_lookups)
+    spoil(file := next(build(faces, out, **SMALL).glob(pattern)))
+    with pytest.raises(prep.PrepError, match=file.name):
+        prep.Dataset(s3.upload(out, "d") if on_s3 else out)
+
+
+def test_a_reader_that_may_not_list_still_opens(prepared, s3, proxy, monkeypatch):
+    monkeypatch.setattr("prep.train.stored._MOST_LOOKUPS", 2)
+    proxy.fault = lambda _, path, __: "denied" if "list-type" in path else None
+    assert len(prep.Dataset(s3.upload(prepared, "d"))) == 240
+
+
+def test_an_open_data_set_keeps_its_own_class_names(tmp_path, out):
+    source = write(tmp_path / "in", {"cat/1.png": swatch(1), "dog/2.png": swatch(2)})
+    data = prep.Dataset(build(source, out))
+    build(write(source, {"ant/3.png": swatch(3)}), out, overwrite=True)
+    assert data.classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
 @pytest.mark.parametrize("spoil", [flip_a_bit, lambda path: path.unlink(), lambda path: path.write_bytes(b"PAR1")])
-def test_a_damaged_or_missing_shard_is_named(prepared, out, s3, spoil, on_s3):
+def test_a_shard_that_is_damaged_or_lost_later_is_named(prepared, out, s3, spoil, on_s3):
     shard = shards(shutil.copytree(prepared, out))[3]
-    spoil(shard)
     data = prep.Dataset(s3.upload(out, "d") if on_s3 else out, cache_bytes=0)
+    spoil(shard)
+    s3.client.delete_object(Bucket=s3.name, Key=f"d/{shard.name}")
+    s3.upload(out, "d")
     for rows_or_batches in (data, data.batches(50, workers=0)):
         with pytest.raises(prep.PrepError, match=shard.name):
             list(rows_or_batches)

@@ -73,3 +73,16 @@ def test_the_command_checks_the_machine_and_names_the_slowest_stage(throttled, c
     assert all(f" {name} " in said for name in ("GPU", "cores", "memory", "cache"))
     assert f"can list {throttled}" in said and "NoSuchBucket" in said and "The slowest stage is reading" in said
     assert ("FIX  GPU" in said) != torch.cuda.is_available()
+
+
+def test_a_compiled_step_stays_compiled(prepared):
+    runs = []
+
+    def backend(graph, inputs):
+        return lambda *values: (runs.append(1), graph(*values))[1]
+
+    step = torch.compile(lambda batch: batch["image"].square().sum(), backend=backend)
+    assert doctor(step, prepared, expect_gpu=True, device="cpu").finding == "not on the GPU at all"
+    runs.clear()
+    step(next(iter(prep.Loader(prepared, 4, workers=0))))
+    assert runs

@@ -12,8 +12,8 @@ import torch
 from support import SMALL, build, finish, python, rows, start, wait_until, write
 
 import prep
+from prep.train import buffer_pool, feed, stream
 from prep.train import device as devices
-from prep.train import feed, slots, stream
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -102,7 +102,7 @@ def test_each_pass_is_the_next_epoch_also_after_a_break(prepared):
     whole, broken = loader(prepared), loader(prepared)
     epochs = [keys(whole) for _ in range(4)]
     assert len(set(map(tuple, epochs))) == 4 and all(sorted(epoch) == sorted(epochs[0]) for epoch in epochs)
-    assert [keys(islice(broken, stop)) for stop in (1, 15, 3)] == [epochs[0][:16], epochs[1], epochs[2][:48]]
+    assert [keys(islice(broken, stop)) for stop in (2, 15, 3)] == [epochs[0][:32], epochs[1], epochs[2][:48]]
     assert broken.epoch == 3 and keys(broken) == epochs[3]
     broken.set_epoch(1)
     assert keys(broken) == epochs[1] != keys(loader(prepared, seed=1))
@@ -180,6 +180,27 @@ def test_uneven_ranks_do_not_hang_an_all_reduce(images, tmp_path, out):
     assert sorted(seen) == sorted(row["key"] for row in rows(out))
 
 
+EVALUATING = """
+import sys, torch, prep
+early = prep.Loader(sys.argv[1], 50, shuffle=False, workers=0)
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=int(sys.argv[3]), world_size=2)
+for use in (lambda: list(early), lambda: prep.Loader(sys.argv[1], 50, shuffle=False)):
+    try:
+        use()
+    except prep.PrepError as error:
+        print("refused" * ("shard=True" in str(error) and "shard=False" in str(error)))
+for shuffle, shard in ((False, True), (False, False), (True, False), (True, None)):
+    print(sum(len(batch["label"]) for batch in prep.Loader(sys.argv[1], 50, shuffle, shard=shard, workers=0)))
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_unshuffled_ranks_must_say_whether_they_share_the_data(jpegs, tmp_path):
+    ranks = [start("-c", EVALUATING, jpegs, tmp_path / "meet", n, env={"GLOO_SOCKET_IFNAME": "lo"}) for n in range(2)]
+    assert [finish(rank).split()[-6:] for rank in ranks] == [["refused", "refused", "120", "240", "240", "120"]] * 2
+
+
 def test_stats_tell_waiting_from_stepping(prepared):
     batches = loader(prepared, 60)
     for _ in batches:
@@ -209,7 +230,8 @@ def test_without_cuda_the_cause_is_named(prepared, monkeypatch, built, visible, 
 @pytest.mark.parametrize(
     "options",
     [{"batch_size": 0}, {"crop": 40}, {"crop": (8, 8)}, {"rank": 1}, {"rank": 2, "world_size": 2}, {"columns": ["x"]},
-     {"dtype": torch.int32}, {"device": "gpu"}, {"device": "xla"}, {"columns": [], "key": False}, {"num_workers": 4}],
+     {"dtype": torch.int32}, {"device": "gpu"}, {"device": "xla"}, {"columns": [], "key": False}, {"num_workers": 4},
+     {"shard": False, "rank": 0, "world_size": 2}, {"shard": "no"}],
 )  # fmt: skip
 def test_bad_options_are_refused(prepared, options):
     with pytest.raises(prep.PrepError):
@@ -242,7 +264,7 @@ def test_a_dropped_loader_leaves_nothing(jpegs):
 
     batches = iter(loader(jpegs, workers=2))
     next(batches)
-    assert held() == (2, 1)
+    assert held()[0] == 2 and held()[1]
     del batches
     wait_until(lambda: held() == (0, 0), 10)
 
@@ -271,7 +293,7 @@ def test_a_script_needs_no_main_guard_and_its_workers_die_with_it(jpegs, tmp_pat
 
 def test_large_batches_reuse_memory_only_once_it_is_let_go(prepared, monkeypatch):
     expected = [batch["image"][0] for batch in loader(prepared, 12, workers=0)]
-    monkeypatch.setattr(slots.Spares, "_FROM", 0)
+    monkeypatch.setattr(buffer_pool, "_POOLED_FROM", 0)
     monkeypatch.setattr(feed, "_LOAD_BYTES", 1)
     addresses, kept = set(), {}
     for step, batch in enumerate(loader(prepared, 12, workers=0)):

@@ -9,14 +9,13 @@ import torch
 from support import SMALL, build, by_key, opened, shards, stored, swatch, write
 
 import prep
-from prep.build.ray_engine.connection import disconnect
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     ray.init(address="local", num_cpus=2, include_dashboard=False, log_to_driver=False, object_store_memory=300 << 20)
     yield
-    disconnect()
+    ray.shutdown()
 
 
 def test_auto_uses_the_attached_cluster_gives_the_same_bytes_and_leaves_it_running(records, tmp_path, capsys):
@@ -84,3 +83,13 @@ def test_ray_refuses_an_unfinished_data_set_and_a_folder_of_splits(faces, tmp_pa
     build(write(tmp_path / "in", {"train/a.png": swatch(1), "test/b.png": swatch(2)}), tmp_path / "splits")
     with pytest.raises(Exception, match="CHOOSE-A-SPLIT"):
         ray.data.read_parquet(str(tmp_path / "splits")).take_all()
+
+
+def test_seeded_flips_repeat_however_the_rows_are_batched(prepared):
+    def flipped(seed, **batching):
+        rows = ray.data.read_parquet(str(prepared), shuffle="files")
+        rows = rows.map_batches(prep.decoder(prepared, flip=True, seed=seed, key=True), **batching).take_all()
+        return {row["key"] for row in rows if not np.array_equal(row["image"], expected[row["key"]])}
+
+    expected, first = expected_tensors(prepared), flipped(0)
+    assert 70 < len(first) < 170 and first == flipped(0, batch_size=7) != flipped(1)

@@ -7,7 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
 import pytest
-from support import GLINT, SMALL, build, finish, python, rows, shards, start, stored, swatch, wait_until, write
+from support import (
+    GLINT,
+    SMALL,
+    build,
+    finish,
+    python,
+    rows,
+    shards,
+    start_in_terminal,
+    stored,
+    swatch,
+    wait_until,
+    write,
+)
 
 import prep
 from prep.storage.local import LocalFolder
@@ -63,13 +76,14 @@ def test_a_job_killed_at_any_write_is_never_read_in_part_and_resumes_to_the_same
     assert writes > 15
 
 
+@pytest.mark.parametrize("engine", ["local", "auto"])
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_signalled_job_builds_only_the_missing_shards(faces, tmp_path, out, how):
-    command = [GLINT, "--input", faces, "--shard-rows", 1, "--engine", "local", "--output"]
-    process = start(*command, out, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+def test_a_signalled_job_builds_only_the_missing_shards(faces, tmp_path, out, how, engine):
+    command = [GLINT, "--input", faces, "--shard-rows", 1, "--engine", engine, "--output"]
+    process = start_in_terminal(*command, out)
     wait_until(lambda: len(list(out.glob("_prep/receipts/part*"))) >= 10)
-    process.send_signal(how)
-    said = finish(process, 130 if how == signal.SIGINT else -how)
+    (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
+    said = finish(process, 130 if how == signal.SIGINT else -how)  # It waits for the workers too, which share the pipe.
     assert "Traceback" not in said
     before = {path: path.stat().st_mtime_ns for path in shards(out)}
     assert "Resuming" in python(*command, out)
@@ -102,13 +116,22 @@ def test_one_lost_shard_is_rebuilt(faces, out, spoil):
     assert stored(out) == expected
 
 
-def test_the_receipt_describes_the_attempt_that_won(faces, tmp_path, out):
-    winner = shards(build(faces, tmp_path / "other", seed=1, **SMALL))[0].read_bytes()
-    shards(build(faces, out, **SMALL))[0].write_bytes(winner)
+@pytest.mark.parametrize("engine", ["local", "pool"])
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_damaged_shard_without_its_receipt_is_replaced_not_blessed(faces, tmp_path, out, foreign, engine):
+    expected, shard = stored(build(faces, out, **SMALL)), shards(out)[0]
+    zeroed = shard.read_bytes()[:5000] + bytes(9000) + shard.read_bytes()[14000:]
+    shard.write_bytes(shards(build(faces, tmp_path / "other", seed=1, **SMALL))[0].read_bytes() if foreign else zeroed)
     min(out.glob("_prep/receipts/*")).unlink()
-    build(faces, out, **SMALL)
-    assert shards(out)[0].read_bytes() == winner
-    assert [row["key"] for row in prep.Dataset(out)] == [row["key"] for row in rows(out)]
+    assert stored(build(faces, out, engine=engine, **SMALL)) == expected
+
+
+def test_where_attempts_differ_the_first_stands_and_the_receipt_describes_it(faces, out):
+    kernel = prep.Custom(lambda data: {"draw": os.urandom(8)})
+    first = shards(build(faces, out, kernel, shard_rows=80))[0].read_bytes()
+    min(out.glob("_prep/receipts/*")).unlink()
+    assert shards(build(faces, out, kernel, shard_rows=80))[0].read_bytes() == first
+    assert list(prep.Dataset(out)) == rows(out)
 
 
 @pytest.mark.parametrize("finished", [False, True])

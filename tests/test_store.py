@@ -14,6 +14,7 @@ from support import SMALL, build, by_key, encoded, noise, opened, rows, shards, 
 
 import prep
 from prep.build.deal import deal, rows_per_shard
+from prep.cli.verify import verify
 from prep.format import shard as shard_files
 from prep.format.columns import KEY, LABEL, Column
 from prep.sources.source import Found
@@ -82,7 +83,7 @@ def test_the_index_points_at_every_value(values):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shard_files, "GROUP_BYTES", 500)
         data = shard_files.write_shard(
-            columns, list(zip(*values, strict=True)) or [()] * 4, shard_files.Account([], {}, 0, {}, 1)
+            "name", columns, list(zip(*values, strict=True)) or [()] * 4, shard_files.Account([], {}, 0, {}, 1)
         )
     assert [tuple(row.values()) for row in pq.read_table(pa.BufferReader(data)).to_pylist()] == values
     receipt, index = shard_files.describe_shard("name", data, columns)
@@ -100,7 +101,7 @@ def test_the_index_points_at_every_value(values):
 def test_a_shard_of_many_tiny_rows_reads_back():
     columns, count = (LABEL, KEY), 50_000
     data = shard_files.write_shard(
-        columns, [range(count), list(map(str, range(count)))], shard_files.Account([], {}, 0, {}, 1)
+        "name", columns, [range(count), list(map(str, range(count)))], shard_files.Account([], {}, 0, {}, 1)
     )
     receipt, index = shard_files.describe_shard("name", data, columns)
     starts = np.repeat(*zip(*[(group.offset, group.rows) for group in receipt.shard.groups], strict=True))
@@ -144,6 +145,45 @@ def test_a_shard_with_no_rows_is_harmless(tmp_path, out):
 
 def test_a_small_shard_has_enough_row_groups_to_part_a_runs_rows():
     data = shard_files.write_shard(
-        (Column("a", "bytes"),), [[bytes(5000)] * 2400], shard_files.Account([], {}, 0, {}, 1)
+        "name", (Column("a", "bytes"),), [[bytes(5000)] * 2400], shard_files.Account([], {}, 0, {}, 1)
     )
     assert pq.ParquetFile(pa.BufferReader(data)).num_row_groups == 8
+
+
+def with_writer_settings(monkeypatch, defaults=None, forced=None):
+    real = pq.ParquetWriter
+    monkeypatch.setattr(
+        pq, "ParquetWriter", lambda *given, **named: real(*given, **(defaults or {}) | named | (forced or {}))
+    )
+
+
+@pytest.mark.parametrize("encoding", ["raw", "jpeg"])
+def test_the_bytes_do_not_rest_on_arrows_default_page_size(faces, tmp_path, out, monkeypatch, encoding):
+    expected = stored(build(faces, tmp_path / "usual", encoding=encoding, **SMALL))
+    with_writer_settings(monkeypatch, defaults={"max_rows_per_page": 10, "write_batch_size": 4, "data_page_size": 99})
+    assert stored(build(faces, out, encoding=encoding, **SMALL)) == expected
+
+
+@pytest.mark.parametrize("encoding", ["raw", "jpeg"])
+def test_an_index_that_misses_the_values_is_neither_published_nor_verified(faces, out, monkeypatch, encoding):
+    with_writer_settings(monkeypatch, forced={"max_rows_per_page": 10})
+    with pytest.raises(prep.PrepError, match="one page to a column chunk"):
+        build(faces, out, encoding=encoding, **SMALL)
+    assert not shards(out)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shard_files, "_same_values", lambda *_: True)
+        build(faces, out, encoding=encoding, **SMALL)
+    with pytest.raises(prep.PrepError, match="its index leads to other values"):
+        verify(str(out))
+
+
+@given(st.data())
+def test_any_changed_byte_or_name_breaks_a_shards_seal(data):
+    text = data.draw(st.sampled_from(["", "prep-seal:" + "0" * 16]))
+    account = shard_files.Account([shard_files.Rejected(text, text, text)], {}, 0, {}, 1)
+    file = bytearray(shard_files.write_shard("name", (LABEL, KEY), [[1, 2], [text, "b"]], account))
+    assert shard_files.is_sealed("name", file) and not shard_files.is_sealed("other", file)
+    at = data.draw(st.integers(0, len(file) - 1))
+    assert not shard_files.is_sealed("name", file[:at])
+    file[at] ^= data.draw(st.integers(1, 255))
+    assert not shard_files.is_sealed("name", file)

@@ -7,6 +7,8 @@ import pyarrow.compute as pc
 
 from prep.build.plan import Plan, content_of, fingerprint, load_inputs
 from prep.errors import PrepError
+from prep.format.columns import Column
+from prep.format.summary import column_in_words
 from prep.sources.source import Found
 from prep.storage.folder import Folder
 from prep.words import some
@@ -34,6 +36,15 @@ def check_input(output: Folder, plan: Plan, found: Found, layout: str) -> None:
     check_recipe(output, {"layout": plan.layout}, {"layout": layout})
     if content_of(found) != plan.content:
         raise PrepError(f"{output.uri} was built with other classes or splits than this job finds. {_REMEDY}")
+
+
+def check_columns(output: Folder, saved: tuple[Column, ...], asked: tuple[Column, ...]) -> None:
+    """Raise if what the job left open, such as the images' size, is now settled in another way."""
+    if saved != asked:
+        then, now = (
+            ", ".join(column_in_words(c) for c in a if c not in b) for a, b in ((saved, asked), (asked, saved))
+        )
+        raise PrepError(f"{output.uri} was planned with {then or 'other columns'}, but this job finds {now}. {_REMEDY}")
 
 
 def _differences(before: pa.Table, after: pa.Table) -> str:

@@ -15,6 +15,7 @@ import msgspec
 
 from prep.build.context import Context
 from prep.build.plan import Planned
+from prep.build.task import build_shard, fetch_shards
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.shard import Receipt
@@ -36,12 +37,23 @@ def finished_before(context: Context, shards: Sequence[Planned]) -> dict[str, Re
     return receipts
 
 
+def build_watched(context: Context, shards: Sequence[Planned], folder: Path) -> list[Receipt]:
+    """Read and build the shards, with the key in hand kept in `folder`."""
+    with watched(folder, [shard.name for shard in shards], context.input.uri) as starting:
+        return [build_shard(context, shard, starting) for shard in fetch_shards(context, shards)]
+
+
+def keys_in_hand(folder: Path, shard: str = "*") -> list[str]:
+    """For each attempt that has not ended, or has died, its sample's key, or "" if it is between samples."""
+    return [path.read_bytes().partition(b"\0")[0].decode(errors="replace") for path in folder.glob(f"{shard}.*")]
+
+
 @contextmanager
 def watched(folder: Path, shards: Sequence[str], input: str) -> Iterator[Callable[[str], None]]:
     """Yields the function to tell each key to. `folder` must be this node's and this job's alone."""
     shard = shards[0]
     folder.mkdir(parents=True, exist_ok=True)
-    deaths = [path.read_bytes().partition(b"\0")[0].decode(errors="replace") for path in folder.glob(f"{shard}.*")]
+    deaths = keys_in_hand(folder, shard)
     if len(deaths) >= TRIES:
         keys = sorted(set(deaths) - {""})
         which = f"{shard} to {shards[-1]}" if len(shards) > 1 else shard

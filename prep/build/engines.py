@@ -1,91 +1,62 @@
 """Choosing where tasks run."""
 
 import os
-import socket
 import sys
-import tempfile
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
-from importlib import import_module
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal
 
 from prep.build import local_engine
 from prep.build.context import Context
-from prep.build.schedule import total_seconds
 from prep.build.signals import ctrl_c_held
 from prep.build.task import Task
 from prep.format.shard import Receipt
-from prep.kernels import Kernel
 from prep.machine import usable_cpus
 from prep.words import counted
 
-RAY_START_SECONDS = 6
+Engine = Literal["cluster", "embedded", "pool", "local"]
 
-_MANY_FILES = {"ray": 10_000, "auto": 130_000}
-"""So many are worth Ray, even if they are as small as faces."""
-
-
-class Engine(ExitStack):
-    """Whatever it starts, it stops on exit."""
-
-    def __init__(self, choice: str, kernel: Kernel, say: Callable[[str], None]) -> None:
-        super().__init__()
-        self._choice, self._kernel, self._say = choice, kernel, say
-        self._attached = choice != "local" and cluster_attached()
-        self._connected, self._files = False, 0
-
-    def expect(self, files: int) -> None:
-        """Hear of more input files. Once they are many, Ray starts, so that its workers warm up during the listing.
-
-        Ray's processes die with the thread that starts them, so call this from the job's own.
-        """
-        self._files += files
-        if self._choice != "local" and not self._attached and self._files >= _MANY_FILES[self._choice]:
-            self._connect()
-
-    def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
-        """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
-        shards = sum(len(task.shards) for task in tasks)
-        building = f"Building {counted(shards, 'shard')}"
-        seconds = total_seconds(contexts, tasks) / local_engine.threads(contexts)
-        if not uses_ray(self._choice, self._attached, seconds, len(tasks)):
-            self.close()
-            self._say(f"{building} in this process.")
-            return local_engine.run_here(contexts, tasks)
-        self._say(
-            f"{building} on " + ("the Ray cluster." if self._attached else f"embedded Ray, with {usable_cpus()} CPUs.")
-        )
-        self._connect()
-        from prep.build.ray_engine.driver import run_on_ray
-
-        return run_on_ray(contexts, tasks, self._attached, self._say)
-
-    def _connect(self) -> None:
-        if not self._connected:
-            with ctrl_c_held():  # Half imported or half started, Ray would fail every later job of this process.
-                from prep.build.ray_engine.connection import connected
-
-                self.enter_context(connected(self._attached, self._kernel))
-                import_module("prep.build.ray_engine.driver")  # And Ray Data, while the workers start.
-            self._connected = True
+Run = Callable[[Sequence[Context], Sequence[Task]], Generator[tuple[int, Receipt], None, None]]
+"""Gives each shard's context and receipt, as it is finished. Closing the generator stops the work."""
 
 
-def uses_ray(choice: str, attached: bool, seconds_here: float, tasks: int) -> bool:
-    if choice != "auto":
-        return choice == "ray"
-    return attached or (seconds_here >= RAY_START_SECONDS and tasks > 1)
+def choose_engine(flag: str) -> Engine:
+    """What `--engine` means in this process. The input has no say, so a small trial runs as the whole job will."""
+    if flag == "local":
+        return "local"
+    if flag != "pool" and _cluster_named():
+        return "cluster"
+    return "embedded" if flag == "ray" else "pool"
 
 
-def cluster_attached() -> bool:
-    """Whether `ray.init()` would join a cluster. Importing Ray to ask would take a third of a small job's time."""
+def _cluster_named() -> bool:
+    """`ray job submit` sets RAY_ADDRESS too."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return True
-    if address := os.environ.get("RAY_ADDRESS"):
-        return address != "local"
-    note = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir(), "ray", "ray_current_cluster")
-    try:  # `ray start` leaves this note, and only `ray stop` removes it.
-        host, _, port = note.read_text().strip().rpartition(":")
-        socket.create_connection((host.strip("[]"), int(port)), timeout=1).close()
-    except (OSError, ValueError):
-        return False
-    return True
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
+@contextmanager
+def started(engine: Engine, kernel: bytes) -> Iterator[tuple[Run, str]]:
+    """Yields the engine's way to run tasks, and where that is, in words. Whatever it starts, it stops on exit.
+
+    Workers on this machine get ready for the serialised `kernel` in the background.
+    """
+    if engine == "local":
+        yield local_engine.run_in_threads, "in this process"
+    elif engine == "pool":
+        from prep.build.pool_engine import Pool
+
+        with Pool(kernel) as pool:
+            yield pool.run, f"in a pool of {counted(pool.size, 'process')}"
+    elif engine == "embedded":
+        from prep.build.ray_engine.embedded import embedded_ray
+
+        with embedded_ray(kernel) as run:
+            yield run, f"on embedded Ray, with {counted(usable_cpus(), 'CPU')}"
+    else:
+        with ctrl_c_held():  # Half imported, Ray would fail every later job of this process.
+            from prep.build.ray_engine.connection import connected
+            from prep.build.ray_engine.driver import run_on_cluster
+        with connected():
+            yield run_on_cluster, "on the Ray cluster"

@@ -130,9 +130,9 @@ def _try(context: Context, samples: pa.Table) -> tuple[list[tuple[float, Sample]
         rows.add(sample)
         each.append((sizes[sample.row], rows.stored_bytes(sample.row), time.thread_time() - began))
         tried.append((sizes[sample.row], sample))
-    describe_shard("", rows.encode(), context.columns)
+    describe_shard("", rows.encode(""), context.columns)
     began = time.process_time()
-    describe_shard("", Rows(context, samples).encode(), context.columns)
+    describe_shard("", Rows(context, samples).encode(""), context.columns)
     fixed = time.process_time() - began
     return tried, np.array(each), Counter(reject.reason for reject in rows.rejects), 2 * fixed
 

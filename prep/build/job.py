@@ -54,9 +54,10 @@ class Job:
     shard_rows: int | None = None
     """Samples in a shard. By default, up to about 128 MB of rows."""
     max_rejects: float = 0.01
-    """The share of samples that may be unusable. Unless it is 0, up to 10 always may."""
-    engine: Literal["auto", "ray", "local"] = "auto"
-    """auto uses an attached Ray cluster, or else starts Ray if the work is worth its start-up."""
+    """The share of samples that may be unusable. Unless it is 0, up to 10 may, if they are no more than a quarter."""
+    engine: Literal["auto", "ray", "pool", "local"] = "auto"
+    """auto and ray use the cluster that the job was submitted to, or that RAY_ADDRESS or ray.init names. Without
+    one, auto is pool, a process for each CPU here, and ray starts its own Ray. local stays in this process."""
     overwrite: bool = False
     """Replace what prep wrote to the output with another recipe or from another input."""
     dry_run: bool = False

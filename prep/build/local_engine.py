@@ -1,26 +1,34 @@
 """Running tasks in this process. Decoding, resizing and encoding release the interpreter lock, so threads do."""
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
-from itertools import groupby
+from functools import partial
+from itertools import groupby, zip_longest
 
 from prep.build.context import Context
 from prep.build.task import Fetched, Task, build_shard, check_worker, fetch_shards
 from prep.format.shard import Receipt
 from prep.machine import usable_cpus
 
-MOST_THREADS = 4
+Step = tuple[int, Callable[[], list[Receipt]]]
+"""The number of a context, and a call that builds some of its shards."""
+
+_MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""
 _ALL_PYTHON_SECONDS = 30e-6
-"""A sample as quick as an MNIST digit never lets go of the lock for long, and two threads take a third longer."""
+"""A sample as quick as an MNIST digit takes longer to hand to another thread or process than to convert."""
 _SWEEP_BYTES = 256 << 20
 """Below this, mixing cuts the input into runs so short that requests cost more than decoding."""
 
 
+def worth_sharing(context: Context) -> bool:
+    return context.kernel.seconds(context.sample_bytes) > _ALL_PYTHON_SECONDS
+
+
 def threads(contexts: Sequence[Context]) -> int:
-    gains = all(c.kernel.threaded and c.kernel.seconds(c.sample_bytes) > _ALL_PYTHON_SECONDS for c in contexts)
-    return min(MOST_THREADS, usable_cpus()) if gains else 1
+    gains = all(context.kernel.threaded and worth_sharing(context) for context in contexts)
+    return min(_MOST_THREADS, usable_cpus()) if gains else 1
 
 
 def sweeps(context: Context) -> bool:
@@ -28,53 +36,58 @@ def sweeps(context: Context) -> bool:
     return context.input.remote and context.in_runs and context.samples * context.sample_bytes <= _SWEEP_BYTES
 
 
-def run_here(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
-    """Each shard's context and receipt, as it is finished. Closing the generator stops the work."""
-    for number in {task.context for task in tasks}:
-        check_worker(contexts[number], "This machine")
+def swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
+    """The tasks, with those of each input that `sweeps` joined into one."""
+    for number, own in groupby(tasks, lambda task: task.context):
+        if sweeps(contexts[number]):
+            yield Task(number, [shard for task in own for shard in task.shards])
+        else:
+            yield from own
+
+
+def run_in_threads(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
     stopping, count = threading.Event(), threads(contexts)
 
     def starting(key: str) -> None:
         if stopping.is_set():
             raise CancelledError
 
-    def build_next(reader: _Reader) -> list[tuple[int, Receipt]]:
-        number, shard = reader.task.context, reader.next_shard()
-        return [(number, build_shard(contexts[number], shard, starting))] if shard else []
+    def build(context: Context, shard: Fetched) -> list[Receipt]:
+        return [build_shard(context, shard, starting)]
 
-    readers = [_Reader(contexts[task.context], task) for task in _swept(contexts, tasks)]
-    turns = sorted((i // count, turn, i) for i, reader in enumerate(readers) for turn in range(len(reader.task.shards)))
+    each = [shard_steps(c := contexts[task.context], task, partial(build, c)) for task in swept(contexts, tasks)]
+    # As many tasks as there are threads take turns, so that no thread waits for another's stream.
+    turns = (turn for i in range(0, len(each), count) for turn in zip_longest(*each[i : i + count]))
+    return run_steps(contexts, [step for turn in turns for step in turn if step], count, stopping.set, linger=5)
+
+
+def shard_steps(context: Context, task: Task, build: Callable[[Fetched], list[Receipt]]) -> list[Step]:
+    """A step for each shard. They take turns to read the task's input, so that all can work on one gzip stream."""
+    shards, lock, left = fetch_shards(context, task.shards), threading.Lock(), len(task.shards)
+
+    def step() -> list[Receipt]:
+        nonlocal left
+        with lock:
+            shard = next(shards, None)  # There is none after another thread has met an error.
+            if not (left := left - 1):
+                shards.close()  # Lets go of its file and buffers.
+        return build(shard) if shard else []
+
+    return [(task.context, step)] * len(task.shards)
+
+
+def run_steps(
+    contexts: Sequence[Context], steps: Sequence[Step], count: int, stop: Callable[[], object] = int, linger: float = 0
+) -> Generator[tuple[int, Receipt], None, None]:
+    """Take the steps in `count` threads. At the end, call `stop`, and wait up to `linger` seconds for any under way."""
+    for number in {number for number, _ in steps}:
+        check_worker(contexts[number], "This machine")
     pool = ThreadPoolExecutor(count)
-    futures = [pool.submit(build_next, readers[i]) for _, _, i in turns]
+    futures = {pool.submit(step): number for number, step in steps}
     try:
         for future in as_completed(futures):
-            yield from future.result()
+            yield from ((futures[future], receipt) for receipt in future.result())
     finally:
-        stopping.set()
+        stop()
         pool.shutdown(wait=False, cancel_futures=True)
-        wait([future for future in futures if future.running()], timeout=5)  # One may be sitting out an outage.
-
-
-class _Reader:
-    """Threads take turns to read a task's input, so that all of them can work on one gzip stream."""
-
-    def __init__(self, context: Context, task: Task) -> None:
-        self.task, self._left = task, len(task.shards)
-        self._shards, self._lock = fetch_shards(context, task.shards), threading.Lock()
-
-    def next_shard(self) -> Fetched | None:
-        """None after another thread has met an error."""
-        with self._lock:
-            shard = next(self._shards, None)
-            self._left -= 1
-            if not self._left:
-                self._shards.close()  # Lets go of its file and buffers.
-            return shard
-
-
-def _swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
-    for number, own in groupby(tasks, lambda task: task.context):
-        if sweeps(contexts[number]):
-            yield Task(number, [shard for task in own for shard in task.shards])
-        else:
-            yield from own
+        wait([future for future in futures if future.running()], linger)  # One may be sitting out an outage.

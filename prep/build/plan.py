@@ -15,6 +15,7 @@ from prep.build.context import Context
 from prep.build.deal import deal, rows_per_shard, run_length
 from prep.errors import PrepError
 from prep.format import names
+from prep.format.agreement import hash_classes
 from prep.format.columns import Column
 from prep.format.manifest import FORMAT_VERSION, checksum, to_json
 from prep.sources.parts import count_parts
@@ -58,6 +59,8 @@ class Plan:
     """A hash of the input files' names, sizes and versions."""
     input_parts: list[str]
     shards: list[Planned]
+    classes: str | None = None
+    """A hash of the class list, which other splits must share."""
 
     @property
     def samples(self) -> int:
@@ -113,6 +116,7 @@ def make_plan(context: Context, found: Found, recipe: dict[str, Any]) -> Plan:
         inputs=fingerprint(found.inputs),
         input_parts=input_parts,
         shards=shards,
+        classes=hash_classes(found.classes),
     )
 
 

@@ -5,12 +5,14 @@ import time
 
 from tqdm import tqdm
 
+from prep.words import printable
+
 _LINE_SECONDS = 10
 
 
 def say(text: str) -> None:
     tqdm.get_lock()  # If Ctrl+C came while `write` made the lock, it would raise AttributeError instead.
-    tqdm.write(text, file=sys.stderr)
+    tqdm.write(printable(text), file=sys.stderr)
 
 
 class Progress:

@@ -56,8 +56,8 @@ class Rows:
         carried = [self._samples[name][row].as_py() for name in self._samples.column_names if name.startswith(CARRIED)]
         return sum(4 + len(v) if isinstance(v, str | bytes) else np.asarray(v).nbytes for v in (*values, *carried))
 
-    def encode(self) -> Bytes:
-        """The file, which lasts until this thread encodes another."""
+    def encode(self, name: str) -> Bytes:
+        """The file of that name, which lasts until this thread encodes another."""
         columns, kernel = self._context.columns, self._context.kernel
         kept = [position for position, row in enumerate(self._rows) if row is not None]
         samples = self._samples.take(np.argsort(self._positions)[kept])
@@ -73,4 +73,4 @@ class Rows:
             statistics=kernel.statistics(values),
             content_columns=len(kernel.columns()),
         )
-        return write_shard(columns, list(values.values()), account)
+        return write_shard(name, columns, list(values.values()), account)

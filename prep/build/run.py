@@ -1,30 +1,33 @@
 """A whole job, from its first check to its summary."""
 
 import time
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 from prep.build import output as outputs
 from prep.build.budget import Budget
-from prep.build.changes import check_input, check_recipe
+from prep.build.changes import check_columns, check_input, check_recipe
 from prep.build.context import Context
-from prep.build.engines import Engine
+from prep.build.engines import Run, choose_engine, started
 from prep.build.job import Job
+from prep.build.overlap import check_apart, check_reads_survive
 from prep.build.plan import Plan, make_plan, versions
 from prep.build.progress import Progress, say
-from prep.build.scan import Scan, scan, settle, try_some
+from prep.build.scan import Split, scan, settle, try_some
 from prep.build.schedule import make_tasks
-from prep.build.split_outputs import arrange, split_folder
+from prep.build.serialise import serialise
+from prep.build.split_outputs import Arrangement, check_siblings
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.census import find_leaks, read_census
-from prep.format.manifest import Manifest, read_json, read_manifest, to_json
+from prep.format.manifest import Manifest, read_json, read_manifest, read_splits, to_json
 from prep.format.shard import Receipt
 from prep.format.summary import leak_in_words, summary
 from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder, unheard
 from prep.words import counted
 
 if TYPE_CHECKING:
@@ -52,7 +55,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Work:
+class Work:
     """One data set under way."""
 
     context: Context
@@ -61,6 +64,9 @@ class _Work:
     budget: Budget
     receipts: dict[str, Receipt]
     published: bool
+    passed_over: int
+    sibling_classes: int
+    """The most classes in a split that stays beside this job's."""
 
 
 def run(job: Job) -> Result:
@@ -77,90 +83,115 @@ def run(job: Job) -> Result:
         (folder_uri, file), root = find_input(input_uri, FIRST_CONTACT), open_folder(output_uri)
         scanned = scan(job, open_folder(folder_uri), file, root.uri)
         return Result({}, 0, dry_run(job, scanned, root, time.monotonic() - start))
-    with Engine(job.engine, job.kernel, say) as engine:
-        works, passed_over = _prepare(job, engine)
+    with ExitStack() as stack:
+        kernel, choice = serialise(job.kernel), choose_engine(job.engine)
+        engine = cache(lambda: stack.enter_context(started(choice, kernel)))
+        works = prepare(job, engine)
         built = _build(engine, works)
-    labelled = [receipt.account.num_classes for work in works for receipt in work.receipts.values()]
-    manifests = {}
-    for work in works:
-        output, receipts = work.context.output, [work.receipts[shard.name] for shard in work.plan.shards]
-        if work.published:
-            manifests[output.uri] = read_manifest(output)
-        else:
-            numbered = max(labelled) if any(receipt.account.num_classes for receipt in receipts) else 0
-            if work.classes and numbered > len(work.classes):
-                raise PrepError(
-                    f"{output.uri} has the label {numbered - 1}, but its class list names only {len(work.classes):,}."
-                )
-            num_classes = max(len(work.classes or ()), numbered)
-            manifests[output.uri] = outputs.commit(output, work.plan, receipts, work.classes, num_classes, passed_over)
-        print(summary(output.uri, manifests[output.uri]))
-    if len(works) > 1 and built:
-        _tell_leaks(manifests)
+        manifests = _commit(works)  # Before leaving Ray, so that no fault in that can cost the data set.
+        if len(works) > 1 and built:
+            _tell_leaks(manifests)
     finished = all(work.published for work in works)
     print("Already finished: nothing to do." if finished else f"Finished in {time.monotonic() - start:.1f} s.")
     return Result(manifests, built)
 
 
-def _prepare(job: Job, engine: Engine) -> tuple[list[_Work], int]:
-    """Quick checks first, then the scan, and only when that has gone well is anything written or removed."""
+def prepare(job: Job, start_engine: Callable[[], object]) -> list[Work]:
+    """Plan each data set, or take up its plan. Nothing is written or removed until every check has gone well."""
     input_uri, output_uri = job.places()
     folder_uri, file = find_input(input_uri, FIRST_CONTACT)
-    first_look = open_folder(output_uri, FIRST_CONTACT)
+    first_look, root = open_folder(output_uri, FIRST_CONTACT), open_folder(output_uri)
+    check_apart(open_folder(input_uri), root)
     outputs.check_ours(first_look)
     if not job.overwrite and (saved := read_json(first_look, names.PLAN, Plan)):
         check_recipe(first_look, saved.recipe, job.recipe())
-    root = open_folder(output_uri)
-    finished = first_look.stat(names.MANIFEST) and not job.overwrite
-    if not finished:
+    if job.overwrite or not first_look.stat(names.MANIFEST):
         outputs.check_writable(first_look)
-    scanned = scan(job, open_folder(folder_uri), file, root.uri, unheard if finished else engine.expect)
+        if job.overwrite or not read_splits(first_look):
+            start_engine()  # Its workers get ready during the listing.
+    scanned = scan(job, open_folder(folder_uri), file, root.uri)
     count = sum(len(found.samples) for found in scanned.splits.values())
     say(f"Found {counted(count, 'sample')} in {input_uri}, read as {scanned.in_words()}.")
-    arrange(root, scanned.splits, keep_others=bool(job.splits), overwrite=job.overwrite)
-    return [_open(job, scanned, split, split_folder(root, split)) for split in scanned.splits], scanned.passed_over
+    arrangement = Arrangement.of(root, scanned.splits, keep_others=bool(job.splits))
+    check_reads_survive(root, arrangement.replaced, scanned, job.classes_from if job.overwrite else None)
+    arrangement.check(job.overwrite, adding=bool(job.splits))
+    splits = settle(job, scanned, root)
+    most_classes = check_siblings(arrangement.siblings(), [split.schema for split in splits])
+    if job.overwrite and any(root.stat(f"{name}/{names.MANIFEST}".lstrip("/")) for name in arrangement.replaced):
+        for split in splits:
+            try_some(split.context, split.found)
+    plans = [_usable_plan(split, job.overwrite) for split in splits]
+    arrangement.apply()
+    for split, plan in zip(splits, plans, strict=True):  # All go first, or a kill could leave old splits beside new.
+        if job.overwrite and not plan:
+            outputs.clear(split.context.output)
+    return [_open(job, *pair, scanned.passed_over, most_classes) for pair in zip(splits, plans, strict=True)]
 
 
-def _open(job: Job, scanned: Scan, split: str, output: Folder) -> _Work:
-    """Take up the output's plan, or make one."""
-    found, kernel, recipe = settle(job, scanned, scanned.splits[split])
-    context = scanned.context(found, kernel, output)
+def _saved_plan(split: Split) -> Plan | None:
+    """Raises if the output has a plan that is not this job's."""
+    output = split.context.output
+    if plan := read_json(output, names.PLAN, Plan):
+        check_recipe(output, plan.recipe, split.recipe)
+        check_input(output, plan, split.found, split.context.layout)
+        check_columns(output, plan.columns, split.context.columns)
+    return plan
 
-    def saved_plan() -> Plan | None:
-        if plan := read_json(output, names.PLAN, Plan):
-            check_recipe(output, plan.recipe, recipe)
-            check_input(output, plan, found, context.layout)
-        return plan
 
-    plan = None
-    if not job.overwrite:
-        plan = saved_plan()
-    elif not output.stat(names.MANIFEST):
-        with suppress(PrepError):  # An overwrite that was interrupted resumes like any other job.
-            plan = saved_plan()
-    if job.overwrite and (plan is None or plan.versions != versions() or not all(map(output.stat, plan.input_parts))):
-        if output.stat(names.MANIFEST):
-            try_some(context, found)
-        outputs.clear(output)
-        plan = None
-    if plan is None:
+def _usable_plan(split: Split, overwrite: bool) -> Plan | None:
+    """The plan to go on with, if there is one. An overwrite that was interrupted resumes like any other job."""
+    output = split.context.output
+    if not overwrite:
         if output.stat(names.MANIFEST) and not output.stat(names.PLAN):
             raise PrepError(
                 f"{output.uri} holds a data set without its plan. Choose another output, or pass --overwrite."
             )
+        return _saved_plan(split)
+    with suppress(PrepError):
+        plan = None if output.stat(names.MANIFEST) else _saved_plan(split)
+        if plan and plan.versions == versions() and all(map(output.stat, plan.input_parts)):
+            return plan
+    return None
+
+
+def _open(job: Job, split: Split, plan: Plan | None, passed_over: int, sibling_classes: int) -> Work:
+    """Take up the plan, or make one."""
+    found, output = split.found, split.context.output
+    if plan is None:
         outputs.mark_incomplete(output)
-        plan = make_plan(context, found, recipe)
+        plan = make_plan(split.context, found, split.recipe)
         if not output.put(names.PLAN, to_json(plan), replace=False):  # A twin of this job was quicker.
-            plan = saved_plan() or plan
+            plan = _saved_plan(split) or plan
     receipts, published = outputs.survey(output, plan)
     budget = Budget(plan, None if found.paired else job.max_rejects, output.uri)
     if not published:
         budget.count(receipts.values())
-    context = replace(context, columns=plan.columns, versions=plan.versions)
-    return _Work(context, plan, found.classes, budget, receipts, published)
+    context = replace(split.context, versions=plan.versions)
+    return Work(context, plan, found.classes, budget, receipts, published, passed_over, sibling_classes)
 
 
-def _build(engine: Engine, works: list[_Work]) -> int:
+def _commit(works: list[Work]) -> dict[str, Manifest]:
+    """Publish each data set that is not published yet, and print its summary."""
+    highest = max(receipt.account.num_classes for work in works for receipt in work.receipts.values())
+    manifests = {}
+    for work in works:
+        output, receipts = work.context.output, [work.receipts[shard.name] for shard in work.plan.shards]
+        if work.published:
+            manifest = read_manifest(output)
+        else:
+            numbered = highest if any(receipt.account.num_classes for receipt in receipts) else 0
+            if work.classes and numbered > len(work.classes):
+                raise PrepError(
+                    f"{output.uri} has the label {numbered - 1}, but its class list names only {len(work.classes):,}."
+                )
+            num_classes = len(work.classes) if work.classes else numbered and max(numbered, work.sibling_classes)
+            manifest = outputs.commit(output, work.plan, receipts, work.classes, num_classes, work.passed_over)
+        manifests[output.uri] = manifest
+        print(summary(output.uri, manifest))
+    return manifests
+
+
+def _build(engine: Callable[[], tuple[Run, str]], works: list[Work]) -> int:
     tasks = [
         task
         for number, work in enumerate(works)
@@ -172,7 +203,9 @@ def _build(engine: Engine, works: list[_Work]) -> int:
     if kept := sum(len(work.receipts) for work in works):
         say(f"Resuming: {kept:,} of {kept + len(missing):,} shards are already there.")
     total = sum(work.plan.samples for work in works)
-    results = engine.run([work.context for work in works], tasks)
+    run_tasks, where = engine()
+    say(f"Building {counted(len(missing), 'shard')} {where}.")
+    results = run_tasks([work.context for work in works], tasks)
     with closing(Progress(total, total - sum(shard.samples for shard in missing))) as progress, closing(results):
         for number, receipt in results:
             works[number].receipts[receipt.shard.name] = receipt

@@ -1,7 +1,8 @@
 """From a job to its samples: everything that is decided before the output is touched."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,18 @@ from prep.build.deal import mean_size
 from prep.build.job import Job
 from prep.build.plan import versions
 from prep.build.rows import Rows
+from prep.build.serialise import serialise
 from prep.errors import PrepError, Reject, Unusable
+from prep.format.agreement import SplitSchema, hash_classes
 from prep.format.columns import KEY
-from prep.format.manifest import read_classes, read_manifest
+from prep.format.manifest import numbered_classes, read_class_names, read_manifest
 from prep.kernels import Settled
 from prep.sources import recognise
 from prep.sources.classes import share_classes
 from prep.sources.input import Input
 from prep.sources.source import CARRIED, Found, Source
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder, unheard
+from prep.storage.folder import Folder
 from prep.words import counted
 
 _FIRST_SAMPLES = 100
@@ -43,27 +46,25 @@ class Scan:
         example = f" such as {self.unused}" if self.unused else ""
         return f"{self.source.description}, passing over {counted(self.passed_over, 'other file')}{example}"
 
-    def context(self, found: Found, kernel: Settled, output: Folder) -> Context:
-        columns = (*kernel.columns(), *found.columns, KEY)
-        input = found.folder or self.folder
-        return Context(
-            input,
-            output,
-            kernel,
-            self.source.name,
-            columns,
-            versions(),
-            len(found.samples),
-            mean_size(found),
-            found.in_runs,
-        )
+
+@dataclass(frozen=True)
+class Split:
+    """One data set of a job, with nothing left open."""
+
+    found: Found
+    context: Context
+    recipe: dict[str, Any]
+
+    @property
+    def schema(self) -> SplitSchema:
+        return SplitSchema(self.context.output.uri, self.context.columns, self.recipe, hash_classes(self.found.classes))
 
 
-def scan(job: Job, folder: Folder, file: str | None, output: str, on_files: Callable[[int], None] = unheard) -> Scan:
+def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
     given = None
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
-        given = read_classes(other, read_manifest(other))
+        given = read_class_names(other, manifest := read_manifest(other)) or numbered_classes(other, manifest)
     input = Input(
         folder,
         file,
@@ -73,7 +74,6 @@ def scan(job: Job, folder: Folder, file: str | None, output: str, on_files: Call
         job.label_column,
         tuple(job.recipe().get("suffixes", ())),
         natural=job.order == "source" and job.class_order == "natural",
-        on_files=on_files,
     )
     source, files = recognise(input, job.kernel.kind, job.layout)
     splits = {name: found for name, found in source.scan(input, files).items() if len(found.samples)}
@@ -92,35 +92,51 @@ def scan(job: Job, folder: Folder, file: str | None, output: str, on_files: Call
     )
 
 
-def settle(job: Job, scanned: Scan, found: Found) -> tuple[Found, Settled, dict[str, Any]]:
-    """The samples, the kernel and the recipe, with what the job left open filled in from the first samples."""
-    if found.paired and job.order == "mixed":
+def settle(job: Job, scanned: Scan, root: Folder) -> list[Split]:
+    """The job's data sets. What the job left open is filled in once for all, from the first samples of each in turn."""
+    if job.order == "mixed" and any(found.paired for found in scanned.splits.values()):
         raise PrepError("These images are pairs, which mixing would part. Leave out --order.")
     key = ""
 
     def first() -> Iterator[Any]:
         nonlocal key
-        for row in range(min(_FIRST_SAMPLES, len(found.samples))):
-            (sample,) = scanned.source.read(found.folder or scanned.folder, found.samples.slice(row, 1))
-            key = sample.key
-            if not isinstance(sample.data, Reject):
-                yield sample.data
+        for row, found in product(range(_FIRST_SAMPLES), scanned.splits.values()):
+            if row < len(found.samples):
+                (sample,) = scanned.source.read(found.folder or scanned.folder, found.samples.slice(row, 1))
+                key = sample.key
+                if not isinstance(sample.data, Reject):
+                    yield sample.data
 
     try:
         kernel = job.kernel.settle(first())
     except Unusable as error:
         raise error.at(key) from None
+    serialise(kernel)  # Whatever the engine, so that a job that runs here runs on a cluster too.
+    pa.default_memory_pool().release_unused()
+    return [
+        _split(job, scanned, found, kernel, open_folder(f"{root.uri}/{name}")) for name, found in scanned.splits.items()
+    ]
+
+
+def _split(job: Job, scanned: Scan, found: Found, kernel: Settled, output: Folder) -> Split:
     if clashes := {column.name for column in kernel.columns()} & {column.name for column in found.columns}:
         samples = found.samples.drop_columns([CARRIED + name for name in clashes])  # The user's function knows better.
         found = replace(
             found, samples=samples, columns=tuple(c for c in found.columns if c.name not in clashes), classes=None
         )
-    pa.default_memory_pool().release_unused()
-    return (
-        found,
+    context = Context(
+        found.folder or scanned.folder,
+        output,
         kernel,
-        job.recipe() | {"order": job.order or ("source" if found.ordered or found.paired else "mixed")},
+        scanned.source.name,
+        (*kernel.columns(), *found.columns, KEY),
+        versions(),
+        len(found.samples),
+        mean_size(found),
+        found.in_runs,
     )
+    order = job.order or ("source" if found.ordered or found.paired else "mixed")
+    return Split(found, context, job.recipe() | {"order": order})
 
 
 def try_some(context: Context, found: Found) -> None:

@@ -56,11 +56,3 @@ def useful_cpus(contexts: Sequence[Context], tasks: Sequence[Task]) -> int:
         return min(len(tasks), MOST_CPUS)
     busy = max(_VCPUS_PER_CORE * total_seconds(contexts, tasks), requests * _WAITING_SECONDS)
     return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))
-
-
-def tasks_in_flight(useful: int, present: int, autoscaling: bool) -> int:
-    """How many tasks to hand to a cluster that has `present` CPUs. Those that queue start the moment a CPU is free.
-
-    An autoscaler buys a CPU for each task that queues, so it is handed no more than is useful or already there.
-    """
-    return max(useful, present if autoscaling else 2 * present)

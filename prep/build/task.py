@@ -12,8 +12,8 @@ from prep.build.plan import Planned, load_samples, versions
 from prep.build.rows import Rows
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import to_json
-from prep.format.shard import Receipt, describe_shard
+from prep.format.manifest import checksum, to_json
+from prep.format.shard import Receipt, describe_shard, is_sealed
 from prep.sources.source import Sample
 from prep.storage.folder import Bytes
 
@@ -78,20 +78,21 @@ def build_shard(context: Context, shard: Fetched, starting: Callable[[str], None
         starting(sample.key)
         rows.add(sample)
     starting("")
-    return _publish(context, shard.name, rows.encode())
+    return _publish(context, shard.name, rows.encode(shard.name))
 
 
 def _publish(context: Context, name: str, data: Bytes) -> Receipt:
-    """The first attempt to arrive wins, and the index and the receipt describe the file that won."""
+    """The first attempt to arrive wins, unless its file has been damaged since, and the receipt describes the winner.
+
+    Attempts differ only if the user's function does not repeat itself. All of them then describe the same file.
+    """
     output = context.output
-    if output.put(name, data, replace=False):
-        receipt, index = describe_shard(name, data, context.columns)
-    else:
-        try:
-            receipt, index = describe_shard(name, output.read(name), context.columns)
-        except (pa.ArrowInvalid, OSError):  # No attempt publishes part of a file, so it was damaged since.
+    receipt, index = describe_shard(name, data, context.columns)
+    if not output.put(name, data, replace=False):
+        if not is_sealed(name, earlier := output.read(name)):
             output.put(name, data)
-            receipt, index = describe_shard(name, data, context.columns)
+        elif checksum(earlier) != receipt.shard.checksum:
+            receipt, index = describe_shard(name, earlier, context.columns)
     output.put(names.index(name), index)
     output.put(names.receipt(name), to_json(receipt))
     return receipt

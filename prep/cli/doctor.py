@@ -11,7 +11,7 @@ from prep.storage import FIRST_CONTACT, open_folder
 from prep.train.cache import Cache
 from prep.train.stages import measure_stages
 from prep.train.stored import Stored
-from prep.words import size_in_words, time_in_words
+from prep.words import printable, size_in_words, time_in_words
 
 Check = tuple[str, bool, str]
 """What was checked, whether it is well, and the finding."""
@@ -27,7 +27,7 @@ def doctor(output: str | None = None, /) -> None:
     """
     gpu = _gpu()
     for name, well, finding in (gpu, *_machine(), *_buckets(output)):
-        print(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}")
+        print(printable(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}"))
     if output:
         _feeding(Stored(output, None, None), gpu[1])
 
@@ -83,7 +83,7 @@ def _feeding(stored: Stored, gpu: bool) -> None:
         "read": f"{size_in_words(stages.read_bytes_per_second)}/s",
         "copy": "to the GPU" if gpu else "within memory",
     }
-    print(f"\n{stored.folder.uri}")
+    print(printable("", stored.folder.uri))
     for stage in _STAGES:
         print(
             f"  {stage:<7}"

@@ -11,6 +11,7 @@ from prep.format.manifest import read_json, read_manifest, read_splits
 from prep.format.summary import leak_in_words, summary
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
+from prep.words import printable
 
 _EXAMPLES = 100
 """Duplicates and leaks that are named. All are counted."""
@@ -77,7 +78,7 @@ def _describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
         formats = ", ".join(f"{count:,} {form}" for form, count in list(images.formats.items())[:5])
         lines.append(f"  sources  {formats}; {images.rotated:,} rotated, {images.converted:,} converted")
         lines.append(f"  pixels   mean {images.mean}, std {images.std}, on a sample of {images.measured:,}")
-    return facts, "\n".join([*lines, f"  recipe   {recipe}"])
+    return facts, "\n".join([*lines, printable(f"  recipe   {recipe}")])
 
 
 def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:
@@ -98,7 +99,7 @@ def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:
         "rejects": msgspec.to_builtins(rejects),
     }
     state = f"{len(receipts):,} of {len(plan.shards):,} shards are built" if plan else "it has no plan yet"
-    return facts, (
+    return facts, printable(
         f"{folder.uri} is unfinished: {state}, with {facts['rows']:,} rows and {len(rejects):,} rejects. "
         "If its job has stopped, run that again to resume."
     )

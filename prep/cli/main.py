@@ -8,7 +8,7 @@ import tyro
 
 import prep
 from prep.cli.flags import parse
-from prep.cli.process import plain_errors, spare_pandas
+from prep.cli.process import plain_errors
 
 _JOBS = {
     "images": ("Images", "Preprocess an image data set."),
@@ -29,7 +29,6 @@ def main(args: Sequence[str] | None = None) -> None:
         if command in _JOBS:
             kernel, description = _JOBS[command]
             job = parse(prep.Job(kernel=getattr(prep, kernel)()), rest, prog=f"prep {command}", description=description)
-            spare_pandas()
             prep.run(job)
         elif command in _TOOLS:
             tool = getattr(import_module(f"prep.cli.{command}"), command)

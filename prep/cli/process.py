@@ -29,14 +29,3 @@ def collect_rarely() -> None:
     """Imports and listings make many objects and no garbage. Searching them took a quarter of a small job's time."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-
-
-def spare_pandas() -> None:
-    """pyarrow imports pandas to ask whether a list is a Series, which takes 0.1 s. Not for a user's own process."""
-    from unittest import mock
-
-    import pyarrow as pa
-
-    if "pandas" not in sys.modules:
-        with mock.patch.object(sys, "path", []):
-            pa.array([])  # It asks once, and would still import pandas for a real use.

@@ -3,41 +3,51 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import combinations, starmap
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, Shard, checksum, read_classes, read_manifest, read_splits
+from prep.format.agreement import SplitSchema, disagreement
+from prep.format.manifest import Manifest, Shard, checksum, read_manifest, read_splits
+from prep.format.shard import index_is_right
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, Missing
-from prep.words import counted, size_in_words
+from prep.words import counted, printable, size_in_words
 
 _SHOWN = 20
 
 
 def verify(output: str, /) -> None:
-    """Read a whole data set: check its checksums and counts, and look for stray files.
+    """Read a whole data set: check its checksums, index and counts, and look for stray files and splits that disagree.
 
     Args:
         output: The data set, or the folder of splits, local or s3://.
     """
     root = open_folder(output, FIRST_CONTACT)
-    problems = []
+    problems, schemas = [], []
     for split in read_splits(root) or [""]:
         folder = open_folder(f"{root.uri}/{split}")
         manifest = read_manifest(folder)
         found = [f"{folder.uri}/{problem}" for problem in _problems(folder, manifest)]
+        try:
+            schemas.append(SplitSchema.of(split, folder, manifest))
+        except PrepError as error:
+            found.append(str(error))
         problems += found
         if not found:
             counts = (
                 f"{manifest.rows:,} rows, {counted(len(manifest.shards), 'shard')}, {size_in_words(manifest.bytes)}"
             )
-            print(f"{folder.uri} is whole: {counts}.")
+            print(printable(f"{folder.uri} is whole: {counts}."))
     if problems:
         lines = problems if len(problems) <= _SHOWN else [*problems[:_SHOWN], f"and {len(problems) - _SHOWN:,} more"]
         raise PrepError(
-            "\n  ".join([f"{root.uri} is not whole.", *lines])
-            + "\nDelete damaged files, move stray ones away, and run the job again: it rebuilds only what is missing."
+            f"{root.uri} is not whole.",
+            *(f"  {line}" for line in lines),
+            "Delete damaged files, move stray ones away, and run the job again: it rebuilds only what is missing.",
         )
+    if finding := next(filter(None, starmap(disagreement, combinations(schemas, 2))), ""):
+        raise PrepError(f"The splits of {root.uri} don't agree: {finding}. Rebuild them all at once, with --overwrite.")
 
 
 def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
@@ -52,8 +62,6 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
     rejects = bytes(folder.read(names.REJECTS)).count(b"\n")
     if not manifest.samples - rejects == manifest.rows == sum(shard.rows for shard in manifest.shards):
         yield f"{names.MANIFEST} does not add up: its samples are not its shards' rows and the {rejects:,} rejects"
-    if len(read_classes(folder, manifest)) != manifest.num_classes:
-        yield f"{names.CLASSES} is damaged: it does not hold {manifest.num_classes:,} classes"
 
 
 def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None:
@@ -64,7 +72,7 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
             cut = f"has {len(data):,} bytes, not {shard.size:,}"
             return f"{name} is damaged: it {cut if len(data) != shard.size else 'fails its checksum'}"
         name = names.index(shard.name)
-        index = memoryview(folder.read(name))
+        index = whole_index = memoryview(folder.read(name))
     except Missing:
         return f"{name} is missing"
     for group in shard.groups:
@@ -74,4 +82,8 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
         index = index[size:]
     if checksum(index) != shard.census_checksum:
         return f"{name} is damaged: it fails its checksum"
-    return None if sum(group.rows for group in shard.groups) == shard.rows else f"{shard.name} has the wrong row count"
+    if sum(group.rows for group in shard.groups) != shard.rows:
+        return f"{shard.name} has the wrong row count"
+    if not index_is_right(data, shard, whole_index):
+        return f"{shard.name} is damaged: its index leads to other values than a Parquet reader finds"
+    return None

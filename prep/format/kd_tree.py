@@ -64,7 +64,7 @@ def _select(points: Floats, order: Indices, low: int, high: int, wanted: int, ax
         low, high = i if j < wanted else low, j if wanted < i else high
 
 
-@njit(cache=True, nogil=True, inline="always")
+@njit(inline="always")
 def _scan(
     points: Floats, start: int, stop: int, at: Squares, limit: float, found: Indices, squares: Squares, n: int
 ) -> int:

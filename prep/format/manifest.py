@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
+MOST_NUMBERED_CLASSES = 10_000_000
+"""The largest public set of faces has 4 million identities."""
+
 
 @dataclass(frozen=True)
 class Group:
@@ -144,11 +147,28 @@ def read_manifest(folder: Folder) -> Manifest:
     raise PrepError(f"{folder.uri} is not a data set that prep wrote: it has no {names.MANIFEST}.")
 
 
-def read_classes(folder: Folder, manifest: Manifest) -> list[str]:
-    """Class names by label. Where the source has only numbers, they are those numbers."""
+def read_class_names(folder: Folder, manifest: Manifest) -> list[str] | None:
+    """By label, or None where the source has only numbers."""
     if not manifest.has_class_names:
-        return [str(label) for label in range(manifest.num_classes)]
-    classes = read_json(folder, names.CLASSES, list[str])
-    if classes is None:
-        raise PrepError(f"{folder.uri}/{names.CLASSES} is missing. Run the job again to restore it.")
-    return classes
+        return None
+    classes = read_json(folder, names.CLASSES, list[str] | None)  # type: ignore[arg-type]
+    if (
+        not classes
+        or len(classes) != manifest.num_classes
+        or classes[: len(manifest.first_classes)] != manifest.first_classes
+    ):
+        raise PrepError(
+            f"{folder.uri}/{names.CLASSES} is {'damaged' if classes else 'missing'}. "
+            "Running the job again restores it once it is deleted."
+        )
+    return list(classes)
+
+
+def numbered_classes(folder: Folder, manifest: Manifest) -> list[str]:
+    """Each label as its own name."""
+    if manifest.num_classes > MOST_NUMBERED_CLASSES:
+        raise PrepError(
+            f"The labels of {folder.uri} are numbers up to {manifest.num_classes - 1:,}, and a list of classes may "
+            f"have {MOST_NUMBERED_CLASSES:,}. If they are ids, store them as text, which numbers them from 0."
+        )
+    return [str(label) for label in range(manifest.num_classes)]

@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
+from prep.errors import PrepError
 from prep.format.census import CENSUS
 from prep.format.columns import LABEL, Column
 from prep.format.manifest import Group, Shard, checksum, to_json
@@ -28,7 +29,9 @@ Numbers = NDArray[np.int64]
 
 GROUP_BYTES = 8 << 20
 _GROUP_ROWS = 16384
-"""Below the 20,000 rows at which Arrow starts another page."""
+_SEAL = b"prep-seal:"
+"""In the footer, before a checksum of the whole file and its name, which is taken with zeros in its own place."""
+_UNSEALED = b"0" * 16
 _scratch = threading.local()
 """Where files are put together. Fresh memory for each would cost more in page faults than the writing does."""
 
@@ -58,7 +61,7 @@ class Receipt:
     account: Account
 
 
-def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
+def write_shard(name: str, columns: Sequence[Column], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
     """The file's bytes. `values` has a sequence for each column: numbers, strings, or contiguous buffers.
 
     The bytes last until this thread's next call.
@@ -80,14 +83,36 @@ def write_shard(columns: Sequence[Column], values: Sequence[Sequence[Any]], acco
         compression="none",
         use_dictionary=False,
         data_page_size=(1 << 31) - 1,
+        data_page_version="1.0",
+        max_rows_per_page=_GROUP_ROWS,
+        write_batch_size=_GROUP_ROWS,
         write_statistics=[column.name for column in columns if column.encoding == "number"],
         store_schema=False,
     ) as writer:
         for rows in groups:
             arrays = [_arrow_array(column, part[rows]) for column, part in zip(columns, values, strict=True)]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
-        writer.add_key_value_metadata({"prep": footer})
-    return file[: sink.tell()].data
+        writer.add_key_value_metadata({"prep": footer, "seal": _SEAL + _UNSEALED})
+    data = file[: sink.tell()].data
+    at, seal = _seal(name, data)
+    data[at : at + len(seal)] = seal
+    return data
+
+
+def is_sealed(name: str, data: Bytes) -> bool:
+    """Whether these are the very bytes that some attempt wrote under this name."""
+    at, seal = _seal(name, memoryview(data))
+    return data[at : at + len(seal)] == seal
+
+
+def _seal(name: str, data: memoryview) -> tuple[int, bytes]:
+    """Where the seal is, and what it should be. Nothing of the user's follows it in the file."""
+    tail = max(0, len(data) - (1 << 20))
+    at = tail + bytes(data[tail:]).rfind(_SEAL) + len(_SEAL)
+    digest = xxhash.xxh3_64(name.encode())
+    for part in (data[:at], _UNSEALED, data[at + len(_UNSEALED) :]):
+        digest.update(part)
+    return at, digest.hexdigest().encode()
 
 
 def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
@@ -120,8 +145,14 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Column]) -> tuple[R
     groups, indexes, censuses = [], [], []
     counts: dict[str, list[int]] = {column.name: [] for column in columns if column.counted}
     for number in range(file.num_row_groups):
-        offset, size, starts, sizes = _places(file, number, columns)
+        stored = _arrow_values(file, number)
+        offset, size, starts, sizes = _places(file.metadata.row_group(number), stored, columns)
         content = view[offset : offset + size]
+        if not _same_values(content, starts, sizes, stored):
+            raise PrepError(
+                f"pyarrow {pa.__version__} does not lay out {name} as prep's index needs, with one page to a column "
+                "chunk, so nothing was published. Install the pyarrow of prep's constraints.txt."
+            )
         index, census = np.zeros((sizes.shape[1], 2 * len(columns) + 1), "<u4"), np.zeros(sizes.shape[1], CENSUS)
         index[:, :-1:2], index[:, 1::2], census["label"] = starts.T, sizes.T, -1
         for i, column in enumerate(columns):
@@ -144,19 +175,58 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Column]) -> tuple[R
     return Receipt(shard, account), b"".join([*indexes, tail])
 
 
-def _places(file: pq.ParquetFile, number: int, columns: Sequence[Column]) -> tuple[int, int, Numbers, Numbers]:
+def index_is_right(data: Bytes, shard: Shard, index: Bytes) -> bool:
+    """Whether the index leads to the very values that Arrow reads from the shard."""
+    file, first = pq.ParquetFile(pa.BufferReader(data)), 0
+    width = 2 * file.metadata.num_columns + 1
+    entries = np.frombuffer(index, "<u4", shard.rows * width).reshape(-1, width)
+    for number, group in enumerate(shard.groups):
+        places, first = entries[first : first + group.rows, :-1].T.astype(np.int64), first + group.rows
+        content = memoryview(data)[group.offset : group.offset + group.size]
+        if not _same_values(content, places[::2], places[1::2], _arrow_values(file, number)):
+            return False
+    return True
+
+
+def _arrow_values(file: pq.ParquetFile, number: int) -> list[pa.Array]:
+    """A row group's columns as Arrow reads them, with each value seen as bytes."""
+    columns = (
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for column in file.read_row_group(number, use_threads=False).columns
+    )
+    return [
+        c.view(pa.binary(8)) if pa.types.is_primitive(c.type) else c.view(pa.binary()) if c.type == pa.string() else c
+        for c in columns
+    ]
+
+
+def _places(group: Any, stored: list[pa.Array], columns: Sequence[Column]) -> tuple[int, int, Numbers, Numbers]:
     """A row group's offset and size, and by column and row, each value's start within it and its size.
 
     A column chunk's values are its last bytes. PLAIN puts a length of four bytes before each that varies.
     """
-    group = file.metadata.row_group(number)
     chunks = [group.column(i) for i in range(len(columns))]
     offset = chunks[0].data_page_offset
     ends = np.array([chunk.data_page_offset + chunk.total_compressed_size - offset for chunk in chunks])
-    varying = iter(file.reader.read_row_group(number, [i for i, c in enumerate(columns) if not c.width], False).columns)
-    sizes = np.array(
-        [np.full(group.num_rows, c.width) if c.width else pc.binary_length(next(varying)).to_numpy() for c in columns],
-        np.int64,
-    )
+    sizes = np.array([pc.binary_length(values).to_numpy() for values in stored], np.int64)
     steps = np.cumsum(sizes + np.array([[0 if column.width else 4] for column in columns]), axis=1)
     return offset, int(ends[-1]), ends[:, None] - steps[:, -1:] + steps - sizes, sizes
+
+
+def _same_values(content: memoryview, starts: Numbers, sizes: Numbers, stored: list[pa.Array]) -> bool:
+    """Whether the bytes at these places, by column and row, are Arrow's values."""
+    buffer = pa.py_buffer(content)
+    for first, size, values in zip(starts, sizes, stored, strict=True):
+        bounds = np.stack([first, first + size], axis=1).ravel()  # Values and the gaps between them take turns.
+        if bounds[0] < 0 or bounds[-1] > len(content) or (np.diff(bounds) < 0).any():
+            return False
+        if pa.types.is_fixed_size_binary(values.type):
+            same = buffer[bounds[0] : bounds[-1]].equals(values.buffers()[1][: size.sum()])
+        else:
+            pieces = pa.Array.from_buffers(
+                pa.binary(), len(bounds) - 1, [None, pa.py_buffer(bounds.astype(np.int32)), buffer]
+            )
+            same = pieces[::2].equals(values)
+        if not same:
+            return False
+    return True

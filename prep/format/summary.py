@@ -8,7 +8,7 @@ from prep.format import names
 from prep.format.columns import Column
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
-from prep.words import counted, size_in_words
+from prep.words import counted, printable, size_in_words
 
 
 def column_in_words(column: Column) -> str:
@@ -19,7 +19,7 @@ def column_in_words(column: Column) -> str:
 
 
 def summary(uri: str, manifest: Manifest) -> str:
-    return "\n".join([uri, *(f"  {name:<8} {text}" for name, text in summary_facts(manifest).items())])
+    return printable(uri, *(f"  {name:<8} {text}" for name, text in summary_facts(manifest).items()))
 
 
 def summary_facts(manifest: Manifest) -> dict[str, str]:
@@ -46,7 +46,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
 
 
 def leak_in_words(splits: Sequence[str], samples: int) -> str:
-    one, other = splits
+    one, other = map(printable, splits)
     return f"Leak: {samples:,} of the samples in {one} can be found in {other} too. `prep report` names them."
 
 

@@ -43,7 +43,7 @@ class UserFunction:
         except Exception as error:
             lines = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
             raise Unusable(
-                f"your function failed. To skip a sample, raise prep.Reject.\n{''.join(lines).rstrip()}"
+                "your function failed. To skip a sample, raise prep.Reject.", *"".join(lines).rstrip().split("\n")
             ) from None
         if not isinstance(result, Mapping) or not result or not all(isinstance(name, str) for name in result):
             raise Unusable(f"your function must return a dict of named values, and it gave {result!r:.80}.")

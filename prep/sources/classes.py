@@ -15,6 +15,7 @@ _LABEL = CARRIED + LABEL.name
 
 def share_classes(splits: dict[str, Found], order: str, given: list[str] | None) -> dict[str, Found]:
     """The splits, relabelled by one list: `given`, or their own classes in natural or text order."""
+    splits = _one_label_type(splits)
     known = given or [name for found in splits.values() for name in found.classes or ()]
     if known and not any(found.fixed_classes for found in splits.values()):
         splits = {split: _named(found, known) for split, found in splits.items()}
@@ -33,7 +34,7 @@ def share_classes(splits: dict[str, Found], order: str, given: list[str] | None)
 
     def relabelled(found: Found) -> Found:
         if found.classes is None:
-            return found if given is None or LABEL not in found.columns else replace(found, classes=given)
+            return replace(found, classes=names) if names and LABEL in found.columns else found
         # The last entry keeps -1, which some sources give to a sample that has no label.
         renumbered = np.array([*(number[name] for name in found.classes), -1], np.int32)
         labels = renumbered[np.maximum(-1, found.samples[_LABEL].to_numpy())]
@@ -41,6 +42,27 @@ def share_classes(splits: dict[str, Found], order: str, given: list[str] | None)
         return replace(found, samples=samples, classes=names)
 
     return {split: relabelled(found) for split, found in splits.items()}
+
+
+def _one_label_type(splits: dict[str, Found]) -> dict[str, Found]:
+    """If one split's labels are quantities, so are all, even where they happen to be whole numbers."""
+    quantity = replace(LABEL, dtype="float64")
+    if not (fractional := next((name for name, found in splits.items() if quantity in found.columns), None)):
+        return splits
+
+    def as_quantities(name: str, found: Found) -> Found:
+        if LABEL not in found.columns:
+            return found
+        if found.classes:
+            raise PrepError(
+                f"The labels of {name} are names, such as {found.classes[0]!r}, but those of {fractional} are numbers "
+                "with fractions. Correct that, or build each from its own input."
+            )
+        labels = found.samples[_LABEL].cast("float64", safe=False)
+        samples = found.samples.set_column(found.samples.column_names.index(_LABEL), _LABEL, labels)
+        return replace(found, samples=samples, columns=tuple(quantity if c == LABEL else c for c in found.columns))
+
+    return {name: as_quantities(name, found) for name, found in splits.items()}
 
 
 def _named(found: Found, known: list[str]) -> Found:

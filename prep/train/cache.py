@@ -23,7 +23,8 @@ from prep.storage.local import map_file
 _WAIT_SECONDS = 30
 """After this, whoever is fetching an entry is taken to be stuck, and a waiter fetches its own copy."""
 
-_ENTRY = re.compile(r"[0-9a-f]{16,}(\.part)?")
+_ENTRY = re.compile(r"[0-9a-f]+\.prep-group(\.part)?")
+"""Nothing else is ever removed, since the folder may be one that holds the user's own files."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Cache:
         return cls(path, limit)
 
     def get(self, key: str, size: int, fetch: Callable[[], list[Bytes]], sound: Callable[[Bytes], bool]) -> Bytes:
-        """The entry, which `fetch` gives in parts unless another process has, or is about to."""
+        """The entry, which `fetch` gives in parts unless another process has, or is about to. `key` is hexadecimal."""
+        key += ".prep-group"
         path, give_up = self.folder / key, time.monotonic() + _WAIT_SECONDS
         parts = None
         with suppress(OSError):  # A full or vanished disk costs speed, and nothing else.
@@ -125,7 +127,9 @@ class Cache:
         for _, size, path in sorted(entries):
             if used > down_to and size:
                 path.unlink(missing_ok=True)
-                path.with_suffix("").unlink(missing_ok=True)  # It may have been finished meanwhile.
+                path.with_name(path.name.removesuffix(".part")).unlink(
+                    missing_ok=True
+                )  # It may have been finished meanwhile.
                 used -= size
         return used
 

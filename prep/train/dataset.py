@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format.columns import KEY, Column
-from prep.format.manifest import Manifest, read_classes
+from prep.format.manifest import Manifest, numbered_classes
 from prep.format.statistics import Statistics
 from prep.train.stored import Stored
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """The rows of a finished data set, local or on S3. Opening one reads only its manifest.
+    """The rows of a finished data set, local or on S3. Opening one reads its manifest and its class
+    names, and checks that every shard is there.
 
     It is a map-style data set for a stock torch `DataLoader`, forked or spawned, and is safe to share between
     threads. `cache_dir` and `cache_bytes` set the disk cache for S3, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
@@ -71,8 +72,8 @@ class Dataset:
 
     @cached_property
     def classes(self) -> list[str]:
-        """Class names by label."""
-        return read_classes(self.stored.folder, self.manifest)
+        """Class names by label. Where the source has only numbers, they are those numbers."""
+        return self.stored.class_names or numbered_classes(self.stored.folder, self.manifest)
 
     def __len__(self) -> int:
         return self.manifest.rows

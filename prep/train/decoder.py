@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from prep import seeded
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.columns import Column
+from prep.format.columns import KEY, Column
 from prep.format.images import decode_jpeg, decoding_buffer, normalise, shift_and_scale
 from prep.format.manifest import Manifest, read_manifest
 from prep.storage import FIRST_CONTACT, open_folder
@@ -26,6 +28,7 @@ def decoder(
     uri: str | os.PathLike[str],
     *,
     flip: bool = False,
+    seed: int | None = None,
     key: bool = False,
     columns: Sequence[str] | None = None,
     dtype: str = "float32",
@@ -33,8 +36,8 @@ def decoder(
     """A function for `map_batches` that turns the stored rows of the data set at `uri` into arrays.
 
     Images come out as normalised float32 NCHW, or with `dtype="uint8"` as plain pixels. `flip` mirrors each with
-    a chance of one half, drawn anew on every pass. Text, which `iter_torch_batches` refuses, is left out unless
-    `key` or `columns` asks for it.
+    a chance of one half, drawn anew on every pass, or with a `seed`, from that and the row's key alone. Text, which
+    `iter_torch_batches` refuses, is left out unless `key` or `columns` asks for it.
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
@@ -46,6 +49,10 @@ def decoder(
         raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
     if dtype == "uint8" and any(column.is_image and not column.holds_pixels for column in chosen):
         raise PrepError(f"{uri} holds normalised floats, which can't be read as uint8.")
+    if flip and not any(column.is_image for column in chosen):
+        raise PrepError(f"flip is for images, and these batches of {uri} have none.")
+    if seed is not None and not (flip and isinstance(seed, int | np.integer)):
+        raise PrepError(f"seed is {seed!r}. It must be a whole number, and is only for flip=True.")
     if ragged:  # Frames may be 60 times their stored size.
         row_bytes = 60 * manifest.bytes // manifest.rows
     else:
@@ -55,14 +62,25 @@ def decoder(
     piece = _BLOCK_BYTES // max(1, row_bytes) + 1
 
     def decode(batch: Mapping[str, Any]) -> Iterator[dict[str, NDArray[Any]]]:
-        random = np.random.default_rng()
         present = [column for column in chosen if column.name in batch]
+        mirrored = _draws(batch, seed) < 0.5 * flip
         for start in range(0, len(batch[present[0].name]), piece):
             values = {column: batch[column.name][start : start + piece] for column in present}
-            flips = random.random(len(values[present[0]])) < 0.5 * flip
+            flips = mirrored[start : start + piece]
             yield {c.name: (_ragged if c in ragged else _decoded)(c, values[c], flips, dtype) for c in present}
 
     return decode
+
+
+def _draws(batch: Mapping[str, Any], seed: int | None) -> NDArray[np.float64]:
+    """A number in [0, 1) for each row. Seeded ones don't depend on how Ray cuts and orders the batches."""
+    if seed is None:
+        return np.random.default_rng().random(len(next(iter(batch.values()))))
+    if KEY.name not in batch:
+        raise PrepError("Seeded flips depend on each row's key. Let read_parquet read the column key too.")
+    return seeded.uniform(
+        np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, batch[KEY.name])), np.uint64), seed, "flip"
+    )
 
 
 def _check_files(folder: Folder, manifest: Manifest) -> None:

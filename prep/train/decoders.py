@@ -1,5 +1,6 @@
 """The trainer's side of the decode workers."""
 
+import mmap
 import os
 import signal
 import subprocess
@@ -7,42 +8,66 @@ import sys
 import tempfile
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
 from queue import SimpleQueue
+
+import numpy as np
 
 from prep.errors import PrepError
 from prep.train.decode_worker import REQUEST
 
+_LANES = 2
+"""A worker may have a second request waiting, so that it never waits for us."""
+
 
 class Decoders:
-    """Processes that share the memory behind `descriptor`. They end with this object, or with this process."""
+    """Processes that end with this object, or with this process."""
 
-    def __init__(self, count: int, descriptor: int, planar: bool) -> None:
-        workers = [_Worker(descriptor, planar) for _ in range(count)]
+    def __init__(self, count: int) -> None:
+        workers = [_Worker() for _ in range(count)]
         self.close = weakref.finalize(self, _stop, workers, os.getpid())
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
-        for worker in workers * 2:  # Each may have a second request waiting, so that it never waits for us.
-            self._idle.put(worker)
+        self._idle: SimpleQueue[Lane] = SimpleQueue()
+        for turn, worker in product(range(_LANES), workers):
+            self._idle.put(Lane(worker, worker.descriptors[turn]))
 
-    def decode(self, out: int, packed: int, shape: tuple[int, ...], planar: bool) -> None:
-        worker = self._idle.get()
+    @contextmanager
+    def lane(self, size: int) -> Iterator["Lane"]:
+        """The next free lane, with at least so many bytes."""
+        lane = self._idle.get()
         try:
-            worker.ask(REQUEST.pack(out, packed, *shape, planar))
+            if len(lane.memory) < size:
+                os.ftruncate(lane.descriptor, size + size // 8)
+                lane.memory = np.frombuffer(mmap.mmap(lane.descriptor, 0), np.uint8)
+            yield lane
         finally:
-            self._idle.put(worker)
+            self._idle.put(lane)
+
+
+class Lane:
+    """Memory that is shared with one worker, for one request at a time."""
+
+    def __init__(self, worker: "_Worker", descriptor: int) -> None:
+        self._worker, self.descriptor, self.memory = worker, descriptor, np.empty(0, np.uint8)
+
+    def decode(self, out: int, packed: int, shape: tuple[int, ...]) -> None:
+        """`decode_all`, on these offsets."""
+        self._worker.ask(REQUEST.pack(self.descriptor, out, packed, *shape))
 
 
 class _Worker:
-    def __init__(self, descriptor: int, planar: bool) -> None:
+    def __init__(self) -> None:
+        self.descriptors = [_nameless_file(self) for _ in range(_LANES)]
         replies, writer = os.pipe()
         self.replies = open(replies, "rb", buffering=0)  # noqa: SIM115
         self.errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "prep.train.decode_worker", str(descriptor), str(writer), str(planar)],
+            [sys.executable, "-P", "-m", "prep.train.decode_worker", str(writer)],
             stdin=subprocess.PIPE,
             stderr=self.errors,
             bufsize=0,
-            pass_fds=(descriptor, writer),
+            pass_fds=(writer, *self.descriptors),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
             process_group=0,  # Ctrl+C is for the trainer, which may want one more batch before it saves.
         )
@@ -71,6 +96,17 @@ class _Worker:
                 ", as when memory runs out" if -code == signal.SIGKILL else ""
             )
         return PrepError(f"The decode worker with pid {self.process.pid} died: {words}.")
+
+
+def _nameless_file(owner: object) -> int:
+    """The descriptor of a file that takes no room in /dev/shm, and can't outlive its owner."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("prep-batches")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    weakref.finalize(owner, os.close, descriptor)
+    return descriptor
 
 
 def _stop(workers: list[_Worker], owner: int) -> None:

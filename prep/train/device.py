@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.machine import local_ranks, usable_memory
+from prep.train.buffer_pool import BufferPool
 from prep.train.gather import Repeated
-from prep.train.slots import Spares
 
 
 def why_no_cuda() -> str | None:
@@ -73,7 +73,7 @@ class Device:
         except (RuntimeError, AssertionError, ImportError):
             raise PrepError(f"device={device!r} was asked for, but this torch can't use it.") from None
         self._stream: Any = None
-        self._spares = Spares()
+        self._spares = BufferPool(spares=4)
 
     def settle(self) -> None:
         """In the caller's thread, whose current GPU is the one that a bare "cuda" means."""

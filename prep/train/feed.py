@@ -103,18 +103,13 @@ class Feed:
             needs = replace(needs, jpegs=0)
         batch_bytes = batch_size * max(1, sum(needs.array_bytes))
         self._steps_per_load = 1 if needs.padded else max(1, min(_LOAD_BYTES // batch_bytes, 16384 // batch_size))
-        samples = batch_size * self._steps_per_load
         cpus = default_workers() if workers is None else workers
         threads = max(1, 2 * cpus if needs.jpegs else min(cpus, 4))
         self._depth = max(2, min(threads + 2, _AHEAD_BYTES // batch_bytes))
         threads = min(threads, self._depth)
-        jpegs = samples * needs.jpegs
         self._gatherer = Gatherer(
-            most_bytes=samples * max(needs.array_bytes, default=0),
-            most_packed=jpegs * (8 + max(group.size // max(1, needs.jpegs) + 1 for group in stored.groups)),
-            threads=threads,
-            loans=(self._depth + 3) * max(1, len(needs.array_bytes)),
-            workers=min(cpus, threads),
+            spares=(self._depth + 3) * max(1, len(needs.array_bytes)),
+            workers=min(cpus, threads) if needs.jpegs else 0,
             planar=planar,
         )
         self._threads = ThreadPoolExecutor(threads, "prep-gather")
@@ -137,7 +132,8 @@ class Feed:
             arrays = self._sampling.gather(self._stored.manifest, columns, picked, self._gatherer) if columns else {}
             return finish(arrays, picked, sizes)
 
-        submitted = (self._threads.submit(make, *load) for load in self._cut(share, step, windows if columns else None))
+        cut = (load for run in share.runs(step) for load in self._cut(share, run, windows if columns else None))
+        submitted = (self._threads.submit(make, *load) for load in cut)
         try:
             pending.extend(islice(submitted, self._depth))
             while pending:
@@ -151,10 +147,10 @@ class Feed:
                 future.cancel()
 
     def _cut(
-        self, share: Share, step: int, opened: deque[ShuffleWindow] | None
+        self, share: Share, steps: range, opened: deque[ShuffleWindow] | None
     ) -> Iterator[tuple[list[tuple[ShuffleWindow | None, Numbers]], list[int]]]:
         """Each load's samples, by window, and its batches' sizes. The next window is always being fetched."""
-        pieces, taken = share.from_step(step)
+        pieces, taken = share.from_step(steps.start)
 
         def windows() -> Iterator[tuple[ShuffleWindow | None, Numbers]]:
             for i, own in enumerate(pieces):
@@ -166,8 +162,8 @@ class Feed:
 
         following = windows()
         window, samples = None, np.empty(0, np.int64)
-        for first in range(step, share.steps, self._steps_per_load):
-            bounds = share.bounds[first : first + self._steps_per_load + 1]
+        for first in steps[:: self._steps_per_load]:
+            bounds = share.bounds[first : min(first + self._steps_per_load, steps.stop) + 1]
             parts, wanted = [], int(bounds[-1] - bounds[0])
             while wanted:
                 if not len(samples):
@@ -176,7 +172,7 @@ class Feed:
                 samples, wanted = samples[wanted:], wanted - len(parts[-1][1])
             yield parts, np.diff(bounds).tolist()
 
-    def _pick(self, parts: list[tuple[ShuffleWindow | None, Numbers]], seed: tuple[int, int]) -> Picked:
+    def _pick(self, parts: list[tuple[ShuffleWindow | None, Numbers]], seed: tuple[int, int | str]) -> Picked:
         samples = np.concatenate([part for _, part in parts])
         rows, within = self._numbering.rows(samples)
         located, first = [], 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.format.columns import Column
+from prep.train.buffer_pool import Buffer, BufferPool
 from prep.train.copying import pack, pack_planes
 from prep.train.decode_worker import decode_all
 from prep.train.decoders import Decoders
-from prep.train.slots import Buffer, Slots
 
 Numbers = NDArray[np.int64]
-
-_SLOT_FROM = 256 << 10
-"""Smaller arrays come from the allocator's own free memory."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,14 @@ class Repeated:
 
 
 class Gatherer:
-    """Copies and decodes for `threads` threads at once."""
+    """Copies and decodes, for any number of threads at once."""
 
-    def __init__(self, most_bytes: int, most_packed: int, threads: int, loans: int, workers: int, planar: bool) -> None:
-        """No array is larger than `most_bytes`, and none is made of more than `most_packed` bytes of JPEG."""
+    def __init__(self, spares: int, workers: int, planar: bool) -> None:
+        """Up to `spares` arrays are kept for reuse. With no `workers`, the calling thread decodes."""
         self.planar = planar
         """Whether images come with channels first."""
-        self._input_at = most_bytes + -most_bytes % 64
-        shared = bool(workers and most_packed)
-        self._slots = Slots(self._input_at + most_packed + 1, threads, loans, shared)
-        self._decoders = Decoders(workers, self._slots.descriptor, planar) if shared else None
+        self._buffers = BufferPool(spares)
+        self._decoders = Decoders(workers) if workers else None
 
     def close(self) -> None:
         if self._decoders:
@@ -73,31 +69,31 @@ class Gatherer:
 
     def arrays(self, addresses: Numbers, dtype: str, shape: Sequence[int]) -> NDArray[Any]:
         sizes = np.full(len(addresses), math.prod(shape) * np.dtype(dtype).itemsize)
-        size = int(sizes.sum())
-        if size < _SLOT_FROM:
-            pack(addresses, sizes, data := np.empty(size, np.uint8))
-        else:
-            data = self._slots.filled(size, lambda slot, _: pack(addresses, sizes, slot))
+        pack(addresses, sizes, data := self._buffers.empty(int(sizes.sum())))
         return data.view(dtype).reshape(len(addresses), *shape)
 
     def images(self, jpeg: bool, image: Sequence[int], addresses: Numbers, sizes: Numbers) -> Buffer:
         """Pixels of HWC shape `image`."""
         count, height, width, channels = shape = (len(addresses), *image)
-        arranged = (channels, height, width) if self.planar else image
-        size = math.prod(shape)
-        if not jpeg and not (self.planar and channels == 3):
-            return self.arrays(addresses, "uint8", arranged)
-
-        def turn(slot: Buffer, _: int) -> None:
-            pack_planes(addresses, slot[:size].reshape(count, 3, -1))
-
-        def decode(slot: Buffer, offset: int) -> None:
-            packed = slot[self._input_at :]
-            packed[: 8 * count].view(np.int64)[:] = sizes
-            pack(addresses, sizes, packed[8 * count :])
-            if self._decoders:
-                self._decoders.decode(offset, offset + self._input_at, shape, self.planar)
+        if not jpeg:
+            return self._pixels(addresses, height, width, channels)
+        size, packed = math.prod(shape), 8 * count + int(sizes.sum())
+        with self._decoders.lane(size + packed + 16) if self._decoders else nullcontext() as lane:
+            memory = lane.memory if lane else self._buffers.empty(size + packed + 16)
+            # Misaligned on purpose: libjpeg-turbo writes aligned rows past the CPU's cache, which costs 7% more.
+            pixels, at = memory[8 : 8 + size], 16 + size - size % 8
+            memory[at : at + 8 * count].view(np.int64)[:] = sizes
+            pack(addresses, sizes, memory[at + 8 * count :])
+            if lane:
+                lane.decode(8, at, shape)
             else:
-                decode_all(packed, slot, shape, self.planar)
+                decode_all(memory[at:], pixels, shape)
+            # The caller gets a copy. Shared memory would stay shared with any process that it forks.
+            return self._pixels(pixels.ctypes.data + np.arange(count) * (size // count), height, width, channels)
 
-        return self._slots.filled(size, decode if jpeg else turn).reshape(count, *arranged)
+    def _pixels(self, addresses: Numbers, height: int, width: int, channels: int) -> Buffer:
+        if not self.planar or channels == 1:
+            return self.arrays(addresses, "uint8", (1, height, width) if self.planar else (height, width, channels))
+        planes = self._buffers.empty(len(addresses) * 3 * height * width).reshape(-1, 3, height * width)
+        pack_planes(addresses, planes)
+        return planes.reshape(-1, 3, height, width)

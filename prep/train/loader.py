@@ -29,8 +29,9 @@ from prep.words import size_in_words
 class Loader(Stream):
     """Dicts of tensors on `device`: `image` as normalised NCHW, `label`, and any other numeric column.
 
-    Each pass is the next epoch. Over all ranks each sample comes once an epoch, and every rank takes the same
-    number of steps. A batch is the caller's to keep. Use a loader from one thread at a time.
+    Each pass is the next epoch, but a look at one batch moves nothing. Over all ranks each sample comes once an
+    epoch, and every rank takes the same number of steps. A batch is the caller's to keep. Use a loader from one
+    thread at a time.
 
     Args:
         data: A data set, or its path or s3:// URI.
@@ -47,6 +48,8 @@ class Loader(Stream):
         columns: Names to give in place of the default. Text comes as lists.
         key: Give each sample's key too.
         rank: With `world_size`. By default both come from `torch.distributed`.
+        shard: True gives this rank its share, and False the whole data set. Without `shuffle`, several ranks of
+            `torch.distributed` must say which.
         workers: Processes that decode JPEG. By default one for each of this rank's CPUs, up to 8.
     """
 
@@ -87,9 +90,16 @@ class Loader(Stream):
 
     def _rank(self) -> tuple[int, int]:
         """Asked at each pass, because a loader may be made before the process group is."""
-        if not self._given_rank and torch.distributed.is_available() and torch.distributed.is_initialized():
-            return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return super()._rank()
+        grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if self._given_rank or self._shard is False or not grouped:
+            return self._given_rank or (0, 1)
+        world_size = torch.distributed.get_world_size()
+        if world_size > 1 and not self._order.shuffle and self._shard is None:
+            raise PrepError(
+                f"With shuffle=False on {world_size} ranks, say what this rank should read: shard=True for its share, "
+                "if every rank runs this loader, or shard=False for the whole data set, as when one rank evaluates."
+            )
+        return torch.distributed.get_rank(), world_size
 
     def _loads(self, share: Share, step: int) -> Iterator[Any]:
         self._device.settle()

@@ -18,6 +18,9 @@ Numbers = NDArray[np.int64]
 Piece = range | Numbers
 """Samples of one row group."""
 
+FIXED_STEPS = 2
+"""The last batches, which may be short, always come last."""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -27,6 +30,22 @@ class Stage:
     batch_size: int
     drop_last: bool
     steps: int = 0
+    lap: int = 0
+    """How often a rank has been through its share in passes that it left early. Each lap is shuffled anew."""
+    detours: tuple[tuple[int, int], ...] = ()
+    """Pairs (step, count): from that step, so many batches wait until as many of the following have been taken."""
+
+    def seed(self, epoch: int) -> int | str:
+        """What the order within a share, and every random draw, depend on in place of the epoch."""
+        return f"{epoch}+{self.lap}" if self.lap else epoch
+
+    def sequence(self, steps: int) -> Numbers:
+        """A share's batches by number, in the order in which they are taken."""
+        sequence = np.arange(steps)
+        for step, count in self.detours:
+            moved = sequence[step : max(0, min(step + 2 * count, steps - FIXED_STEPS))]
+            moved[:] = np.roll(moved, -count)
+        return sequence
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +74,16 @@ class Order:
             sizes, pieces = list(map(size, shares)), []
             for share, own in zip(shares, sizes, strict=True):
                 bounds = self._bounds(own, min(sizes), max(sizes), stage)
-                taken = int(bounds[min(stage.steps, len(bounds) - 1)])
+                done = np.zeros(len(bounds), bool)  # By batch, and last for the samples that no batch takes.
+                done[stage.sequence(len(bounds) - 1)[: stage.steps]] = True
+                taken = np.repeat(done, np.diff(bounds, append=own))
                 for window in self._windows(share):
-                    if taken <= 0:
+                    gone, taken = np.split(taken, [size(window)])
+                    if not gone.any():
                         pieces += window
-                    elif taken < size(window):
-                        rest = np.sort(self.arranged(window, epoch)[taken:])
+                    elif not gone.all():
+                        rest = np.sort(self.arranged(window, stage.seed(epoch))[~gone])
                         pieces += [kept for piece in window if len(kept := _among(piece, rest))]
-                    taken -= size(window)
             pieces += left
         return pieces
 
@@ -71,7 +92,9 @@ class Order:
         *shares, _ = self._shares(self.remaining(epoch, stages[:-1]), stages[-1], epoch)
         sizes = list(map(size, shares))
         bounds = self._bounds(sizes[rank], min(sizes), max(sizes), stages[-1])
-        return Share(self, epoch, self._windows(shares[rank]), bounds)
+        return Share(
+            self, stages[-1].seed(epoch), self._windows(shares[rank]), bounds, stages[-1].sequence(len(bounds) - 1)
+        )
 
     def steps(self, stage: Stage, rank: int) -> int:
         """In a whole epoch."""
@@ -116,7 +139,7 @@ class Order:
         cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], count + 1))).tolist()
         return [share[start:stop] for start, stop in pairwise(cuts)]
 
-    def arranged(self, window: list[Piece], epoch: int) -> Numbers:
+    def arranged(self, window: list[Piece], epoch: int | str) -> Numbers:
         """A window's samples, in the order in which they are taken."""
         samples = np.concatenate([_numbers(piece) for piece in window])
         if not self.shuffle:
@@ -143,13 +166,20 @@ class Share:
     """One rank's way through a stage."""
 
     order: Order
-    epoch: int
+    epoch: int | str
+    """As `Stage.seed` gives it."""
     windows: list[list[Piece]]
     bounds: Numbers
+    sequence: Numbers
 
     @property
     def steps(self) -> int:
         return len(self.bounds) - 1
+
+    def runs(self, step: int) -> list[range]:
+        """The batches that remain after so many steps, as runs of consecutive numbers."""
+        runs = np.split(rest := self.sequence[step:], np.flatnonzero(np.diff(rest) != 1) + 1)
+        return [range(run[0], run[-1] + 1) for run in runs if len(run)]
 
     def from_step(self, step: int) -> tuple[list[list[Piece]], int]:
         """The windows still to come, and how many samples of the first are already taken."""

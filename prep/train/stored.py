@@ -3,6 +3,8 @@
 import os
 from bisect import bisect_right
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, reduce
 from operator import xor
@@ -14,15 +16,16 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Group, Manifest, Shard, checksum, read_manifest
+from prep.format.manifest import Group, Manifest, Shard, checksum, read_class_names, read_manifest
 from prep.machine import usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Bytes, Missing, Span
+from prep.storage.folder import Bytes, Folder, Missing, Span
 from prep.storage.local import map_file, read_ahead
 from prep.train.cache import Cache
 
 _MOST_MAPS = 16384
 """Linux allows a process 65,530."""
+_MOST_LOOKUPS = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Stored:
     def __init__(self, uri: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, cache_bytes: int | None):
         self.manifest: Manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
         self.folder = open_folder(uri)
+        self.class_names = read_class_names(self.folder, self.manifest)
+        self._check_present()  # Shards are named for their plan, so this also shows that the names are theirs.
         self.cache = Cache.open(cache_dir, cache_bytes) if self.folder.remote else None
         self.groups = [group for shard in self.manifest.shards for group in shard.groups]
         self.group_starts = np.cumsum([0, *(group.rows for group in self.groups)])
@@ -118,6 +123,20 @@ class Stored:
         starts = starts - starts[0]
         return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
 
+    def _check_present(self) -> None:
+        """Raise for a shard or an index that is missing or cut off, which an epoch might meet hours from now."""
+        columns, shards = len(self.manifest.columns), self.manifest.shards
+        sizes = {s.name: s.size for s in shards} | {
+            names.index(s.name): names.index_bytes(s.rows, columns) for s in shards
+        }
+        found = file_sizes(self.folder, list(sizes))
+        if wrong := [name for name, size in sizes.items() if found.get(name) != size]:
+            name, more = wrong[0], f", and {len(wrong) - 1:,} more files are not whole" * (len(wrong) > 1)
+            finding = (
+                f"is damaged: it has {found[name]:,} bytes, not {sizes[name]:,}" if name in found else "is missing"
+            )
+            raise self._damaged(name, finding + more)
+
     def _damaged(self, name: str, finding: str) -> PrepError:
         return PrepError(
             f"{self.folder.uri}/{name} {finding}. If the data set was rebuilt, open it again. "
@@ -184,6 +203,16 @@ class Stored:
             if not (name := _flawed(spans, group, parts)):
                 return parts
         raise self._damaged(name, "fails its checksum")
+
+
+def file_sizes(folder: Folder, wanted: list[str]) -> dict[str, int]:
+    """The sizes of at least those wanted files that exist. On S3, a listing gives a thousand for each request."""
+    if folder.remote and len(wanted) > _MOST_LOOKUPS:
+        with suppress(PrepError):
+            return {file["file"]: file["size"] for file in folder.listing().to_pylist()}
+    with ThreadPoolExecutor(_MOST_LOOKUPS) as pool:
+        entries = (pool.map if folder.remote else map)(folder.stat, wanted)
+        return {name: entry.size for name, entry in zip(wanted, entries, strict=True) if entry}
 
 
 def _flawed(spans: list[Span], group: Group, parts: list[Bytes]) -> str:

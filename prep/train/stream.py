@@ -1,5 +1,7 @@
 """What `Loader` and `Dataset.batches` share: epochs, ranks, saved state, and time spent waiting."""
 
+import json
+import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +17,7 @@ from prep.train.dataset import Dataset
 from prep.train.feed import Feed, Numbering
 from prep.train.gather import Picked
 from prep.train.order import Order, Share, Stage
+from prep.train.position import Place, Position
 from prep.train.sampling import Rows, Sampling
 
 WINDOW_BYTES = 256 << 20
@@ -31,6 +34,7 @@ class Options(TypedDict, total=False):
     key: bool
     rank: int | None
     world_size: int | None
+    shard: bool | None
     workers: int | None
 
 
@@ -61,7 +65,8 @@ class _State:
     window: int
     seed: int
     epoch: int
-    stages: list[Stage]
+    stages: tuple[Stage, ...]
+    ahead: int = 0
 
 
 class Stream:
@@ -83,6 +88,7 @@ class Stream:
         key: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        shard: bool | None = None,
         workers: int | None = None,
     ) -> None:
         for name, value, least in (
@@ -94,6 +100,8 @@ class Stream:
                 raise PrepError(f"{name} is {value!r}, but it must be a whole number, and at least {least}.")
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
             raise PrepError(f"rank is {rank} and world_size is {world_size}. Give both, with 0 <= rank < world_size.")
+        if shard not in (None, True, False) or (shard is False and rank is not None):
+            raise PrepError(f"shard can't be {shard!r} here. Give True, or False and no rank, for the whole data set.")
         self.dataset = data if isinstance(data, Dataset) else Dataset(data)
         self.batch_size, self.drop_last = int(batch_size), bool(drop_last)
         self.stats = Stats()
@@ -110,14 +118,9 @@ class Stream:
         self._feed: Feed | None = None
         self._owner = 0
         """The process that started the feed. A forked child starts its own."""
-        self._epoch = 0
-        self._stages: list[Stage] = []
-        self._steps = 0
-        """Taken in the last stage."""
-        self._pass: object | None = None
-        """The pass that has begun this epoch, if any has."""
-        self._left: object | None = None
-        """The last pass that was left before its end."""
+        self._shard = shard
+        self._position = Position()
+        self._rank()  # Refuses at once what is already in doubt.
 
     @property
     def num_classes(self) -> int:
@@ -135,12 +138,11 @@ class Stream:
     @property
     def epoch(self) -> int:
         """From 0: the epoch of the pass under way, or else of the next. A pass ends with its last batch."""
-        return self._epoch + bool(self._pass and self._pass is self._left)
+        return self._position.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds."""
-        if epoch != self._epoch or self._pass:
-            self._move_to(epoch, [])
+        self._position.set_epoch(operator.index(epoch))
 
     def cycle_to(self, num_samples: int) -> None:
         """Lengthen every epoch to so many samples, by going round the data set again."""
@@ -153,46 +155,40 @@ class Stream:
 
     def __iter__(self) -> Iterator[Batch]:
         asked = perf_counter()
-        if self._pass:  # The last one was left early.
-            self._move_to(self._epoch + 1, [])
-        share = self._begin()
-        if self._steps >= share.steps and (self._steps or len(self._stages) > 1):
-            self._move_to(self._epoch + 1, [])  # The loaded state leaves too little for a step on these ranks.
-            share = self._begin()
-        own = self._pass = object()
-        stats, steps = self.stats, share.steps
+        rank, world_size = self._rank()
+        position, stats = self._position, self.stats
+        own = position.begin(self._order, Stage(world_size, self.batch_size, self.drop_last), rank)
         try:
-            for load in self._loads(share, self._steps):
+            for load in self._loads(own.share, own.step):
                 for batch in self._receive(load):
-                    self._steps += 1
-                    last = self._steps == steps
-                    if last:
-                        self._move_to(self._epoch + 1, [])
+                    own.taken += 1
                     given = perf_counter()
                     stats.batches += 1
                     stats.waiting += given - asked
                     yield batch
                     asked = perf_counter()
                     stats.in_step += asked - given
-                    if last:
-                        return
-                    if self._pass is not own:
+                    if own.step == own.share.steps:
+                        break
+                    if position.current is not own or own.left:
                         raise PrepError("This pass is over: the loader was closed, moved or iterated again since.")
                     if self._owner != os.getpid():
                         raise PrepError("A pass can't go on in a forked process. Iterate the loader again there.")
-        except GeneratorExit:
-            self._left = own
-            raise
         except PrepError:
-            if self._pass is own:  # Another pass may try again from here, with new workers.
+            if position.current is own and not own.left:  # Another pass may try again from here, with new workers.
+                position.move_to(position.place)
                 self.close()
-                self._pass = None
             raise
-        self._move_to(self._epoch + 1, [])
+        else:
+            if position.current is own:
+                own.left = False  # It was finished, even if the loader was closed during its last step.
+                position.move_to(position.place)
+        finally:
+            own.left = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The place of the next batch: a few plain values, the same on every rank."""
-        state: dict[str, Any] = msgspec.to_builtins(self._state())
+        """The place of the next batch: a few plain values. Any rank's state serves them all."""
+        state: dict[str, Any] = json.loads(msgspec.json.encode(self._state()))
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -208,15 +204,15 @@ class Stream:
             if getattr(saved, name) != getattr(own, name):
                 raise PrepError(f"This state has {name}={getattr(saved, name)}, but the loader {getattr(own, name)}.")
         self._order = replace(self._order, seed=saved.seed, window=saved.window)
-        self._move_to(saved.epoch, saved.stages)
+        self._position.move_to(Place(saved.epoch, saved.stages, saved.ahead))
 
     def close(self) -> None:
         """End the workers now. They also end with the loader, and a later pass starts new ones."""
         if self._feed and self._owner == os.getpid():
             self._feed.close()
         self._feed = None
-        if self._pass:  # It is over, and counts as left early.
-            self._pass = self._left = object()
+        if self._position.current:
+            self._position.current.left = True
 
     def __enter__(self) -> Self:
         return self
@@ -228,24 +224,16 @@ class Stream:
         return vars(self) | {"_feed": None}
 
     def _state(self) -> _State:
-        order = self._order
-        stages = [*self._stages[:-1], *(replace(stage, steps=self._steps) for stage in self._stages[-1:])]
+        order, place = self._order, self._position.place
         sampling = repr(self._sampling) + (f" x {order.total}" if order.total != self._numbering.total else "")
-        stages = [stage for stage in stages if stage.steps]
-        return _State(self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed, self._epoch, stages)
-
-    def _move_to(self, epoch: int, stages: list[Stage]) -> None:
-        self._epoch, self._stages, self._pass = epoch, stages, None
-        self._steps = stages[-1].steps if stages else 0
+        settings = self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed
+        return _State(*settings, place.epoch, place.stages, place.ahead)
 
     def _rank(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks that share the data set."""
+        if self._shard and not self._given_rank:
+            raise PrepError("shard=True needs rank and world_size here, since only Loader asks torch.distributed.")
         return self._given_rank or (0, 1)
-
-    def _begin(self) -> Share:
-        rank, world_size = self._rank()
-        stage, stages = Stage(world_size, self.batch_size, self.drop_last), self._state().stages
-        self._move_to(self._epoch, stages if stages and replace(stages[-1], steps=0) == stage else [*stages, stage])
-        return self._order.share(self._epoch, self._stages, rank)
 
     def _started(self, fetch: bool = True) -> Feed:
         if self._feed is None or self._owner != os.getpid():

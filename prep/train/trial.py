@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 
 from prep.errors import PrepError
 from prep.machine import usable_memory
@@ -137,14 +137,14 @@ def _judge(
     return "bound by compute", f"{pace}, so only a faster step or device will help"
 
 
-class _Places(TorchDispatchMode):
+class _Places(TorchFunctionMode):
     """Counts the values that operations make, by the kind of device."""
 
     def __init__(self, places: Counter[str]) -> None:
         super().__init__()
         self._places = places
 
-    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **kwargs or {})
         if isinstance(result, torch.Tensor):
             self._places[result.device.type] += result.numel()
@@ -162,7 +162,7 @@ def _trial(step: Step, loader: Loader, seconds: float, supply: float, places: Co
     batches = chain.from_iterable(repeat(loader))
     with _peak_memory(loader.device) as peak:
         batch = next(batches)
-        with _Places(places):
+        with torch.compiler.set_stance("force_eager"), _Places(places):  # Compiled code would hide its operations.
             step(batch)
         step(next(batches))
         start, steps, waiting = settled(), 0, 0.0

@@ -38,6 +38,10 @@ class Unpaired:
     def epoch(self) -> int:
         return self._sides["A"].epoch
 
+    def set_epoch(self, epoch: int) -> None:
+        for side in self._sides.values():
+            side.set_epoch(epoch)
+
     @property
     def stats(self) -> Stats:
         a, b = (side.stats for side in self._sides.values())
@@ -52,7 +56,7 @@ class Unpaired:
 
     def state_dict(self) -> dict[str, Any]:
         """Taken from the side that is asked last, so that an interrupt between the two can't part them."""
-        place = {name: self._sides["B"].state_dict()[name] for name in ("epoch", "stages")}
+        place = {name: self._sides["B"].state_dict()[name] for name in ("epoch", "stages", "ahead")}
         return {name: side.state_dict() | place for name, side in self._sides.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
