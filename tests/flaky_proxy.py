@@ -9,11 +9,20 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 FAULTS = ("503", "reset", "short body", "lost reply")
-_ERRORS = {"503": (503, "SlowDown"), "denied": (403, "AccessDenied"), "expired": (400, "ExpiredToken")}
+_BLOCK = 1 << 16
+_ERRORS = {
+    "503": (503, "SlowDown"),
+    "409": (409, "ConditionalRequestConflict"),
+    "denied": (403, "AccessDenied"),
+    "expired": (400, "ExpiredToken"),
+}
 
 
 class FlakyProxy(ThreadingHTTPServer):
-    """`fault(method, path, headers)` gives None, one of `FAULTS`, "denied", "expired", "garbled" or "stall"."""
+    """`fault(method, path, headers)` gives None, one of `FAULTS`, "409", "denied", "expired", "garbled" or "stall".
+
+    It may also give a reply of its own, as (status, code, *headers), and may edit the request's headers.
+    """
 
     daemon_threads = True
     request_queue_size = 256
@@ -23,6 +32,9 @@ class FlakyProxy(ThreadingHTTPServer):
         self.upstream_port = upstream_port
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda method, path, headers: None
+        self.route = lambda path, headers: path
+        self.pace = lambda: None
+        """Called before each 64 KiB of a body, in either direction."""
         self.log = []
         """(method, path, bytes in the reply) of each request that was passed on."""
 
@@ -49,18 +61,23 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def relay(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        size, body = int(self.headers.get("Content-Length", 0)), bytearray()
+        while len(body) < size:
+            self.server.pace()
+            if not (block := self.rfile.read(min(_BLOCK, size - len(body)))):
+                return self.hang_up()
+            body += block
         fault = self.server.fault(self.command, self.path, self.headers)
-        if fault in _ERRORS:
-            status, code = _ERRORS[fault]
+        if isinstance(fault := _ERRORS.get(fault, fault), tuple):
+            status, code, *headers = fault
             text = f"<Error><Code>{code}</Code></Error>".encode()
-            return self.reply(status, [("Content-Length", len(text))], text * (self.command != "HEAD"))
+            return self.reply(status, [("Content-Length", len(text)), *headers], text * (self.command != "HEAD"))
         if fault == "stall":
             time.sleep(30)
         if fault in ("reset", "stall"):
             return self.hang_up()
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
-        upstream.request(self.command, self.path, body, dict(self.headers))
+        upstream.request(self.command, self.server.route(self.path, self.headers), body, dict(self.headers))
         answer = upstream.getresponse()
         data = answer.read()
         upstream.close()
@@ -83,7 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers:
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data)
+        for start in range(0, len(data), _BLOCK):
+            self.server.pace()
+            self.wfile.write(data[start : start + _BLOCK])
 
     def hang_up(self):
         self.close_connection = True

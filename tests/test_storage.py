@@ -3,7 +3,6 @@ import json
 import random
 import sys
 import time
-from datetime import timedelta
 
 import pytest
 from flaky_proxy import FAULTS
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from support import SMALL, build, rows, stored, write
 
 import prep
-from prep.storage import key_ranges, open_folder, s3_client
+from prep.storage import key_ranges, open_folder, s3_client, s3_retry
 from prep.storage.folder import Changed, Missing, Span, listing_batch
 
 
@@ -100,7 +99,7 @@ def test_more_than_a_page_with_folder_markers(s3):
     assert open_folder(f"{s3.uri}/in").listing()["file"].to_pylist() == names
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [*FAULTS, "409"])
 def test_storage_faults_never_make_rejects(records, tmp_path, s3, proxy, fault):
     source, chance = s3.upload(records, "in"), random.Random(0)
     proxy.fault = lambda *_: fault if chance.random() < 0.15 else None
@@ -109,11 +108,12 @@ def test_storage_faults_never_make_rejects(records, tmp_path, s3, proxy, fault):
 
 
 def test_a_stalled_request_is_sent_again(s3, proxy, monkeypatch):
-    monkeypatch.setattr(s3_client, "STALL", timedelta(seconds=0.3))
-    s3.put("a", b"data")
-    faults = iter(["stall"])
+    monkeypatch.setattr(s3_client, "STALL", 0.3)
+    faults = iter(["stall", "stall", None] * 2)
     proxy.fault = lambda *_: next(faults, None)
+    assert open_folder(s3.uri).put("a", b"data")
     assert open_folder(s3.uri).read("a") == b"data"
+    assert next(faults, "all used") == "all used"
 
 
 def test_an_object_replaced_under_the_job_is_named(records, s3, proxy, out):
@@ -147,7 +147,8 @@ def test_a_profile_gives_the_endpoint_and_credentials_that_are_renewed(records, 
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(write(tmp_path, {"config": config}) / "config"))
     monkeypatch.setenv("AWS_PROFILE", "job")
-    monkeypatch.setattr(s3_client, "_RENEWAL", timedelta(seconds=1))
+    monkeypatch.setattr(s3_client, "RENEWAL", 1)
+    monkeypatch.setattr(s3_retry, "_EXPIRED_SECONDS", 3)
     signed = []
 
     def expire_midway(method, path, headers):
@@ -173,9 +174,9 @@ print(json.dumps(facts | {{"AccessKeyId": open(sys.argv[1]).read(), "Expiration"
 
 
 def test_an_outage_is_told_of(s3, proxy, monkeypatch, caplog):
-    monkeypatch.setattr(s3_client, "_QUIET_SECONDS", 0)
-    s3_client._warn.cache_clear()
+    monkeypatch.setattr(s3_retry, "_QUIET_SECONDS", 0)
+    s3_retry._warn.cache_clear()
     s3.put("a", b"data")
-    faults = iter(["503"] * 3)
+    faults = iter(["503"] * 6)
     proxy.fault = lambda *_: next(faults, None)
     assert open_folder(s3.uri).read("a") == b"data" and "Still trying" in caplog.text

@@ -3,7 +3,6 @@
 At every moment, a folder that holds any shard holds either all of them or the INCOMPLETE marker.
 """
 
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -30,12 +29,6 @@ def check_ours(output: Folder) -> None:
         raise PrepError(
             f"The output {output.uri} holds other files, such as {min(others)}. Choose a new or empty folder."
         )
-
-
-def check_writable(output: Folder) -> None:
-    probe = f".prep-{uuid.uuid4().hex}.tmp"
-    output.put(probe, b"", replace=False)
-    output.delete([probe])
 
 
 def sizes(output: Folder) -> dict[str, int]:

@@ -28,6 +28,7 @@ from prep.format.shard import Receipt
 from prep.format.summary import leak_in_words, summary
 from prep.sources.input import find_input
 from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.probe import check_writable
 from prep.words import counted
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def prepare(job: Job, start_engine: Callable[[], object]) -> list[Work]:
     if not job.overwrite and (saved := read_json(first_look, names.PLAN, Plan)):
         check_recipe(first_look, saved.recipe, job.recipe())
     if job.overwrite or not first_look.stat(names.MANIFEST):
-        outputs.check_writable(first_look)
+        check_writable(first_look)
         if job.overwrite or not read_splits(first_look):
             start_engine()  # Its workers get ready during the listing.
     scanned = scan(job, open_folder(folder_uri), file, root.uri)

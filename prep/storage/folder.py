@@ -16,6 +16,14 @@ Bytes = bytes | memoryview
 TEMPORARY = re.compile(r"(.*/)?\.prep-[0-9a-f]{32}\.tmp")
 """What a local put leaves behind when its process is killed."""
 
+PAGE = 1000
+"""Keys in a full page of a bucket's listing. A shorter page is the last."""
+
+NEEDS_CONDITIONAL_PUT = (
+    "An output needs a store that supports If-None-Match on PUT, which keeps two attempts at a shard apart. "
+    "Upgrade the store, or write to another store or a local folder and copy the result."
+)
+
 
 class Missing(PrepError):
     """A file is not there."""
@@ -23,6 +31,14 @@ class Missing(PrepError):
 
 class Changed(PrepError):
     """A file is no longer the one that was listed."""
+
+
+class Refused(PrepError):
+    """The store turned a request down, and would do so again."""
+
+
+class Denied(Refused):
+    """The store does not allow the request to whoever made it: it answered 401 or 403."""
 
 
 def gone(uri: str, version: int | None) -> PrepError:
@@ -91,7 +107,10 @@ class Folder(Protocol):
         """A buffered, seekable file to read."""
 
     def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
-        """Publish all of `data` or nothing. False if the name was taken and `replace` is off."""
+        """Publish all of `data` or nothing. False if the name was taken and `replace` is off.
+
+        When a reply is lost, what took the name may be this very call's earlier attempt.
+        """
 
     def delete(self, names: Iterable[str]) -> None:
         """Remove those of the files that exist."""

@@ -8,10 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.storage.folder import unheard
-
-PAGE = 1000
-"""Keys in a full page. A shorter page is the last."""
+from prep.storage.folder import PAGE, unheard
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _END = chr(0x10FFFF)
@@ -25,7 +22,8 @@ def list_in_parallel(
     A range is cut only while a thread is idle, since each cut costs one more request.
     """
     pages: dict[str, pa.RecordBatch] = {}
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         running = {pool.submit(page_after, ""): ("", _END)}
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -42,6 +40,8 @@ def list_in_parallel(
                     cuts = _cut(first, last, upto) if len(running) + 1 < threads else []
                     for bounds in zip([last, *cuts], [*cuts, upto], strict=True):
                         running[pool.submit(page_after, bounds[0])] = bounds
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # After an error or Ctrl+C, others may be retrying.
     return [pages[after] for after in sorted(pages)]
 
 

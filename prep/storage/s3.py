@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import io
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar
 
 import xxhash
-from obstore.exceptions import AlreadyExistsError
+from botocore.exceptions import ClientError
+from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch, unheard
-from prep.storage.s3_client import connect, persist
+from prep.storage import s3_client
+from prep.storage.folder import PAGE, Bytes, Entry, Refused, Span, errands, gone, listing_batch, unheard
+from prep.storage.s3_client import Connection, connect, is_plain
+from prep.storage.s3_retry import retry
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,7 +30,7 @@ CONNECTIONS = 32
 """Requests that one reader has in flight. At S3's usual 30 ms each, that is about 1,000 a second."""
 
 _AHEAD_BYTES = 64 << 20
-_ERRAND_SPANS = 16
+_CHUNK_SPANS = 16
 """Handing a thread one small span at a time costs a third more CPU."""
 
 
@@ -33,7 +38,7 @@ _ERRAND_SPANS = 16
 class S3Folder:
     bucket: str
     prefix: str
-    patience: float
+    retry_timeout: float
     remote: ClassVar[bool] = True
 
     @property
@@ -43,76 +48,155 @@ class S3Folder:
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}" if self.prefix else name
 
-    def _send(self, verb: str, name: str, request: Callable[[S3Store, str], T]) -> T:
-        store, key = connect(self.bucket), self._key(name)
-        return persist(lambda: request(store, key), verb, f"{self.uri}/{name}".rstrip("/"), self.patience)
+    def _send(
+        self,
+        verb: str,
+        name: str,
+        by_obstore: Callable[[S3Store], T] | None,
+        by_botocore: Callable[[Any], T],
+        connection: Connection | None = None,
+        upload: int | None = None,
+    ) -> T:
+        """Make a request in the first way if it can be, and else in the second. Raises `FileNotFoundError`."""
+        connection, failed = connection or connect(self.bucket), False
+        if by_obstore and connection.store:
+            try:
+                return by_obstore(connection.store)
+            except BaseError:
+                failed = True
+
+        def request() -> T:
+            connection.credentials()
+            return by_botocore(connection.client(upload))
+
+        action = f"{verb} {self.uri}/{name}".rstrip("/")
+        return retry(request, action, self.retry_timeout, signed=connection.signed, failed=failed)
 
     def stat(self, name: str) -> Entry | None:
-        with suppress(FileNotFoundError):
-            found = self._send("read", name, lambda store, key: store.head(key))
+        key = self._key(name)
+
+        def by_obstore(store: S3Store) -> Entry:
+            found = store.head(key)
             return Entry(found["size"], _version(found["e_tag"]))
+
+        def by_botocore(client: Any) -> Entry:
+            found = client.head_object(Bucket=self.bucket, Key=key)
+            return Entry(found["ContentLength"], _version(found.get("ETag")))
+
+        with suppress(FileNotFoundError):
+            return self._send("read", name, by_obstore if is_plain(key) else None, by_botocore) if name else None
         return None
 
     def peek(self) -> list[str]:
-        found = self._send("list", "", lambda store, key: next(store.list(key, chunk_size=1000), None)) or ()
-        return sorted({item["path"][len(self._key("")) :].split("/")[0] for item in found} - {""})
+        root = self._key("")
+
+        def by_obstore(store: S3Store) -> list[str]:
+            return [item["path"] for item in next(store.list(root, chunk_size=PAGE), ())]
+
+        def by_botocore(client: Any) -> list[str]:
+            return [item["Key"] for item in self._objects(client, root, "")]
+
+        keys = self._list("", by_obstore if not root or is_plain(self.prefix) else None, by_botocore)
+        return sorted({name.split("/")[0] or "/" for key in keys if (name := key[len(root) :])})
 
     def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
         import pyarrow as pa
 
-        from prep.storage.key_ranges import PAGE, list_in_parallel
+        from prep.storage.key_ranges import list_in_parallel
 
-        def page_after(after: str) -> pa.RecordBatch:
-            offset = self._key(after) if after else None
+        pages = list_in_parallel(lambda after: self._page(under, after), on_files=on_files)
+        return _without_folder_markers(pa.Table.from_batches(pages))
 
-            def request(store: S3Store, key: str) -> Any:
-                return next(store.list(key, offset=offset, chunk_size=PAGE, return_arrow=True), None)
+    def _page(self, under: str, after: str) -> pa.RecordBatch:
+        """The next rows of a listing, after the file `after`."""
+        import pyarrow.compute as pc
 
-            return listing_page(self._send("list", under, request), len(self._key("")))
+        skip, offset = len(self._key("")), after and self._key(after)
+        prefix = self._key(under and f"{under}/")
 
-        return _without_folder_markers(pa.Table.from_batches(list_in_parallel(page_after, on_files=on_files)))
+        def by_obstore(store: S3Store) -> pa.RecordBatch:
+            objects = next(store.list(prefix, offset=offset or None, chunk_size=PAGE, return_arrow=True), None)
+            return listing_page(objects, skip)
+
+        def by_botocore(client: Any) -> pa.RecordBatch:
+            found = self._objects(client, prefix, offset)
+            versions = [_version(item.get("ETag")) for item in found]
+            return listing_batch([item["Key"][skip:] for item in found], [item["Size"] for item in found], versions)
+
+        # obstore would list `/a` as `a`. Such keys sort before "0".
+        plain = is_plain(prefix[:-1]) if prefix else offset >= "0"
+        page = self._list(under, by_obstore if plain and (not offset or is_plain(offset)) else None, by_botocore)
+        # Unless asked to escape keys, which obstore never does, MinIO replaces the characters that XML lacks.
+        if pc.any(pc.match_substring(page["file"], "\N{REPLACEMENT CHARACTER}")).as_py():
+            return self._list(under, None, by_botocore)
+        return page
+
+    def _list(self, under: str, by_obstore: Callable[[S3Store], T] | None, by_botocore: Callable[[Any], T]) -> T:
+        try:
+            return self._send("list", under, by_obstore, by_botocore)
+        except FileNotFoundError:
+            raise gone(f"The bucket of {self.uri}", None) from None
+
+    def _objects(self, client: Any, prefix: str, after: str) -> list[dict[str, Any]]:
+        """A page of objects from botocore. A store may need several replies to fill it."""
+        start = {"StartAfter": after} if after else {}
+        replies = client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix, **start)
+        return list(islice((item for reply in replies for item in reply.get("Contents", ())), PAGE))
 
     def read(self, name: str) -> Bytes:
-        try:
-            return self._send("read", name, lambda store, key: memoryview(store.get(key).bytes()))
-        except FileNotFoundError:
-            raise gone(f"{self.uri}/{name}", None) from None
+        return self._get(connect(self.bucket), name, None, None)
 
     def read_span(self, span: Span) -> Bytes:
         return self._read(connect(self.bucket), span)
 
-    def _read(self, store: S3Store, span: Span) -> Bytes:
+    def _read(self, connection: Connection, span: Span) -> Bytes:
         name, start, size, version = span
+        return self._get(connection, name, (start, start + size), version) if size else b""
 
-        def request() -> Bytes:
-            reply = store.get(self._key(name), options={"range": (start, start + size)})
-            if version is not None and _version(reply.meta["e_tag"]) != version:
+    def _get(self, connection: Connection, name: str, bounds: tuple[int, int] | None, version: int | None) -> Bytes:
+        key = self._key(name)
+
+        def check(etag: str | None) -> None:
+            if version is not None and _version(etag) != version:
                 raise FileNotFoundError
+
+        def by_obstore(store: S3Store) -> Bytes:
+            reply = store.get(key, options={"range": bounds} if bounds else None)
+            check(reply.meta["e_tag"])
             return memoryview(reply.bytes())
 
+        def by_botocore(client: Any) -> Bytes:
+            part = {"Range": f"bytes={bounds[0]}-{bounds[1] - 1}"} if bounds else {}
+            reply = client.get_object(Bucket=self.bucket, Key=key, **part)
+            with closing(reply["Body"]) as body:
+                check(reply.get("ETag"))
+                if bounds and "ContentRange" not in reply and bounds != (0, reply.get("ContentLength")):
+                    raise Refused(f"Can't read {self.uri}/{name}: the store ignores Range. Use one that supports it.")
+                return memoryview(body.read())
+
         try:
-            return persist(request, "read", f"{self.uri}/{name}", self.patience) if size else b""
+            return self._send("read", name, by_obstore if is_plain(key) else None, by_botocore, connection)
         except FileNotFoundError:
             raise gone(f"{self.uri}/{name}", version) from None
 
     def read_spans(self, spans: Sequence[Span]) -> Iterator[tuple[int, Bytes]]:
-        store, pool = connect(self.bucket), ThreadPoolExecutor(CONNECTIONS)
+        connection, pool = connect(self.bucket), ThreadPoolExecutor(CONNECTIONS)
         running: dict[Future[list[tuple[int, Bytes]]], int] = {}
 
-        def fetch(errand: range) -> list[tuple[int, Bytes]]:
-            return [(i, self._read(store, spans[i])) for i in errand]
+        def fetch(chunk: range) -> list[tuple[int, Bytes]]:
+            return [(i, self._read(connection, spans[i])) for i in chunk]
 
         def collect() -> Iterator[tuple[int, Bytes]]:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 del running[future]
                 yield from future.result()
-                return  # One at a time, so that a new errand sets out for each that is used up.
+                return  # One at a time, so that a new chunk is fetched for each that is used up.
 
         try:
-            for errand, size in errands(spans, min(_ERRAND_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))):
+            for chunk, size in errands(spans, min(_CHUNK_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))):
                 while running and (len(running) >= 2 * CONNECTIONS or sum(running.values()) + size > _AHEAD_BYTES):
                     yield from collect()
-                running[pool.submit(fetch, errand)] = size
+                running[pool.submit(fetch, chunk)] = size
             while running:
                 yield from collect()
         finally:
@@ -125,22 +209,46 @@ class S3Folder:
         return io.BufferedReader(_File(self, name, entry), 1 << 16)
 
     def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
-        mode: Any = "overwrite" if replace else "create"
+        connection, key, size = connect(self.bucket), self._key(name), memoryview(data).nbytes
+        large = size > s3_client.LARGE_UPLOAD
+
+        def by_obstore(store: S3Store) -> bool:
+            """Its AlreadyExistsError settles nothing, since it stands for 409, which means "try again", too."""
+            start = time.monotonic()
+            try:
+                store.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
+            finally:
+                connection.slow_link |= large and time.monotonic() - start >= s3_client.STALL
+            return True
+
+        def by_botocore(client: Any) -> bool:
+            condition = {} if replace else {"IfNoneMatch": "*"}
+            try:
+                client.put_object(Bucket=self.bucket, Key=key, Body=io.BytesIO(data), **condition)
+            except ClientError as error:
+                if replace or error.response["ResponseMetadata"]["HTTPStatusCode"] != 412:
+                    raise
+                return False
+            return True
+
+        usual = is_plain(key) and not (large and connection.slow_link)
         try:
-            self._send("write", name, lambda store, key: store.put(key, data, mode=mode, use_multipart=False))
-        except AlreadyExistsError:
-            return False
+            return self._send("write", name, by_obstore if usual else None, by_botocore, connection, upload=size)
         except FileNotFoundError:
             raise gone(f"The bucket of {self.uri}", None) from None
-        return True
 
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
+            key = self._key(name)
+            by_obstore = (lambda store: store.delete(key)) if is_plain(key) else None
             with suppress(FileNotFoundError):
-                self._send("delete", name, lambda store, key: store.delete(key))
+                self._send("delete", name, by_obstore, lambda client: client.delete_object(Bucket=self.bucket, Key=key))
 
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        pool = ThreadPoolExecutor(CONNECTIONS)
+        try:
             list(pool.map(remove, names))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _version(etag: str | None) -> int:
@@ -164,13 +272,24 @@ def _without_folder_markers(listing: pa.Table) -> pa.Table:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    batches = []
-    for batch in listing.to_batches():
-        if batch.num_rows and pc.min(batch["size"]).as_py() == 0:
-            named_as_file = pc.match_substring_regex(batch["file"], r"\.[^/]*$")
-            batch = batch.filter(pc.or_(pc.greater(batch["size"], 0), named_as_file))
+    batches, following = [], ""
+    for batch in reversed(listing.to_batches()):
+        if not batch.num_rows:
+            continue
+        files = batch["file"]
+        if pc.min(batch["size"]).as_py() == 0:
+            # A marker comes just before what its folder holds, which tells the folder `v1.0` from a file.
+            successors = pa.concat_arrays([files[1:], pa.array([following], files.type)])
+            empty = pc.equal(batch["size"], 0)
+            named_as_file = pc.match_substring_regex(files, r"\.[^/]*$")
+            keep = pc.or_(pc.invert(empty), named_as_file).to_numpy(zero_copy_only=False)
+            doubtful = pc.indices_nonzero(pc.and_(empty, named_as_file))
+            pairs = zip(files.take(doubtful).to_pylist(), successors.take(doubtful).to_pylist(), strict=True)
+            keep[doubtful.to_numpy()] = [not successor.startswith(f"{file}/") for file, successor in pairs]
+            batch = batch.filter(keep)
+        following = files[0].as_py()
         batches.append(batch)
-    return pa.Table.from_batches(batches, listing.schema)
+    return pa.Table.from_batches(batches[::-1], listing.schema)
 
 
 class _File(io.RawIOBase):

@@ -1,158 +1,184 @@
-"""A connection to one bucket: where it is, who we are, and which failures are worth another try."""
+"""The clients for one bucket, set up as the AWS command line would be.
+
+obstore costs a ninth of botocore's CPU time for a GET, so it has the first try at a request. botocore takes over
+when that fails, because only its errors give the status and the code. It also does what obstore can't: it follows
+a redirect to another region, names any key, times an upload by its progress, and works after a fork.
+"""
 
 from __future__ import annotations
 
-import logging
 import os
-import random
 import re
+import ssl
 import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import boto3
+import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
+from botocore.exceptions import BotoCoreError, ClientError, CredentialRetrievalError
+from botocore.handlers import validate_bucket_name
+from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from prep.errors import PrepError
-from prep.storage.s3_forked import ForkedStore
 
 if TYPE_CHECKING:
-    from obstore.store import S3Credential
+    from obstore.store import ClientConfig, S3Credential
 
-T = TypeVar("T")
+STALL = 20.0
+"""Seconds without progress after which a connection is given up, and the request is sent again."""
 
-STALL = timedelta(seconds=20)
-"""A connection that delivers nothing for this long is given up, and the request is sent again."""
+LARGE_UPLOAD = 256 << 10
+LARGE_UPLOAD_STALLS = 6
+"""A large upload may stall for this many times as long, since megabytes can wait in buffers, out of our sight."""
 
-_STATUS = re.compile(r"status code: (\d{3}) ?([A-Za-z ]*)")
-_CODE = re.compile(r"<Code>(\w+)</Code>")
-_PASSING = {"408", "409", "429", "RequestTimeout", "OperationAborted", "IncompleteBody"}
-_EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
-_MAYBE_EXPIRED = {*_EXPIRED, "400 Bad Request"}
-"""The reply to a HEAD has no body to say more in."""
-_QUIET_SECONDS = 8
-_RENEWAL = timedelta(seconds=5)
+RENEWAL = 5.0
+"""Seconds for which obstore uses credentials before it asks botocore for them again."""
 
-_connecting = threading.Lock()
+_CONNECT = 3.0
+_ODD_KEY = re.compile(r"(^|/)\.{0,2}(/|$)|[\x00-\x1f\x7f]")
+
+_lock = threading.RLock()
 _forked = False
+"""Whether this process was forked from one that used obstore, whose threads are gone: a request would hang."""
 
 
 def _after_fork() -> None:
-    global _connecting, _forked
-    _connecting, _forked = threading.Lock(), _forked or bool(_connect.cache_info().currsize)
+    global _lock, _forked
+    _lock, _forked = threading.RLock(), _forked or bool(_connect.cache_info().currsize)
     _connect.cache_clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def connect(bucket: str) -> S3Store:
-    """This process's client for `bucket`, set up as the AWS command line would be."""
+def is_plain(key: str) -> bool:
+    """Whether obstore can name this key. It refuses some others, and takes `/a` and `a/` for `a`."""
+    return not _ODD_KEY.search(key)
+
+
+def connect(bucket: str) -> Connection:
+    """This process's connection to `bucket`, under the AWS settings that now hold."""
     settings = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    with _connecting:
+    with _lock:
         return _connect(bucket, settings)
 
 
 @lru_cache(maxsize=16)
-def _connect(bucket: str, *_cache_key: object) -> S3Store:
+def _connect(bucket: str, *_cache_key: object) -> Connection:
+    if not re.fullmatch(r"[\w.:-]+", bucket, re.ASCII):
+        raise PrepError(f"Can't reach s3://{bucket}: {bucket!r} is not a bucket's name. Write s3://BUCKET/FOLDER.")
     try:
-        # boto3 gives the instance's credential service one try of one second, which a busy machine misses.
-        session = boto3.Session()
-        if "AWS_METADATA_SERVICE_NUM_ATTEMPTS" not in os.environ:
-            session._session.set_config_variable("metadata_service_num_attempts", 3)
-        credentials = session.get_credentials()
-        config = Config(connect_timeout=3, read_timeout=STALL.total_seconds(), retries={"total_max_attempts": 2})
-        client = session.client("s3", config=config)
-    except (BotoCoreError, ClientError, ValueError) as error:
+        return Connection(bucket)
+    except (BotoCoreError, ClientError, BaseError, ValueError, OSError) as error:
         raise PrepError(f"Can't reach s3://{bucket}, because the AWS settings are wrong: {error}.") from None
-    if _forked:
-        reader = (
-            client if credentials else session.client("s3", config=config.merge(Config(signature_version=UNSIGNED)))
-        )
-        return cast(S3Store, ForkedStore(reader, bucket))
-    endpoint, region = client.meta.endpoint_url, client.meta.region_name
-    where: dict[str, Any] = {"endpoint": endpoint, "region": "us-east-1" if region == "aws-global" else region}
-    if re.fullmatch(r"https://s3([.-][a-z]+-[a-z0-9-]+)?\.amazonaws\.com", endpoint):
-        with suppress(BotoCoreError):
-            where = {"region": _bucket_region(client, bucket) or where["region"]}
-
-    def current() -> S3Credential:
-        frozen = credentials.get_frozen_credentials()  # botocore renews them here when they near their end.
-        return {
-            "access_key_id": frozen.access_key,
-            "secret_access_key": frozen.secret_key,
-            "token": frozen.token,
-            "expires_at": datetime.now(UTC) + _RENEWAL,
-        }
-
-    current.refresh_threshold = timedelta(0)  # type: ignore[attr-defined]
-    return S3Store(
-        bucket,
-        **where,
-        **({"credential_provider": current} if credentials else {"skip_signature": True}),
-        client_options={
-            "allow_http": True,
-            "connect_timeout": timedelta(seconds=3),
-            "read_timeout": STALL,
-            "timeout": timedelta(minutes=10),
-        },
-        retry_config={"max_retries": 0},
-    )
 
 
-def _bucket_region(client: Any, bucket: str) -> str | None:
-    try:
-        reply = client.head_bucket(Bucket=bucket)
-    except ClientError as error:  # A refusal names the region too.
-        reply = error.response
-    region: str | None = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-    return region
+class Connection:
+    """Safe to share between threads."""
 
+    def __init__(self, bucket: str) -> None:
+        self._bucket, self._session = bucket, botocore.session.Session()
+        # botocore gives the instance's credential service one try of one second, which a busy machine misses.
+        if "AWS_METADATA_SERVICE_NUM_ATTEMPTS" not in os.environ:
+            self._session.set_config_variable("metadata_service_num_attempts", 3)
+        self._credentials = self._session.get_credentials()
+        self._ca_bundle = self._session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+        self._region: str | None = None
+        self._clients: dict[tuple[float, float], Any] = {}
+        self.signed = self._credentials is not None
+        self.slow_link = False
+        """Set once an upload has outlasted obstore's timeout, so that no more time is lost that way."""
+        self.store = self._make_store()
+        """obstore's client, or None in a forked process."""
 
-def persist(request: Callable[[], T], verb: str, uri: str, patience: float) -> T:
-    """Send a request until it is answered, it is refused, or `patience` seconds have passed since it first failed.
+    def client(self, upload: int | None = None) -> Any:
+        """botocore's client, with the timeouts for an upload of so many bytes, or for any other request."""
+        stall = STALL * (LARGE_UPLOAD_STALLS if (upload or 0) > LARGE_UPLOAD else 1)
+        timeouts = (_CONNECT if upload is None else stall, stall)  # The first also bounds the sending of each block.
+        with _lock:
+            if timeouts not in self._clients:
+                self._clients[timeouts] = self._make_client(*timeouts, signed=self.signed)
+            return self._clients[timeouts]
 
-    The pauses stay short, so that a throttled job keeps pressing at the rate that it is allowed.
-    """
-    pause, first_failure = 0.05, None
-    while True:
+    def credentials(self) -> Any:
+        """The keys to sign with, if any. botocore renews them here when they near their end."""
         try:
-            return request()
-        except AlreadyExistsError:
-            raise
-        except InvalidPathError as error:
-            raise PrepError(f"Can't {verb} {uri}: {str(error).splitlines()[0]}. Rename that object.") from None
-        except BaseError as error:
-            text = str(error)
-        first_failure = first_failure or time.monotonic()
-        waited = time.monotonic() - first_failure
-        status, code = _STATUS.search(text), _CODE.search(text)
-        cause = code[1] if code else " ".join(status.groups()).strip() if status else text.splitlines()[0]
-        if cause in _MAYBE_EXPIRED and waited <= min(patience, 3 * _RENEWAL.seconds):
-            pass
-        elif cause in _EXPIRED:
-            raise PrepError(f"Can't {verb} {uri}: the AWS credentials have expired; renew them and run again.")
-        elif status and status[1] == "416":
-            raise FileNotFoundError(uri)  # The range lies past the end: this is not the file that we knew.
-        elif status and (status[1] < "500" or status[1] == "501") and not {status[1], cause} & _PASSING:
-            hint = "the bucket's name" if cause == "NoSuchBucket" else "the AWS credentials and what they allow"
-            raise PrepError(f"Can't {verb} {uri}: S3 answered {cause}; check {hint}.")
-        elif waited > patience or getattr(threading, "_SHUTTING_DOWN", False):  # Python waits for us to exit.
-            raise PrepError(f"Can't {verb} {uri}: still failing after {waited:.0f} s ({cause}).")
-        if waited > _QUIET_SECONDS:
-            _warn(int(time.monotonic() // 60))
-        time.sleep(random.uniform(0.5, 1) * pause)
-        pause = min(2 * pause, 2.0)
+            return self._credentials and self._credentials.get_frozen_credentials()
+        except RuntimeError as error:  # The renewed ones have expired too.
+            raise CredentialRetrievalError(provider=self._credentials.method, error_msg=str(error)) from None
 
+    def _make_client(self, connect_timeout: float, read_timeout: float, *, signed: bool) -> Any:
+        config = Config(
+            connect_timeout=connect_timeout,
+            read_timeout=read_timeout,
+            retries={"total_max_attempts": 1},
+            max_pool_connections=64,
+            signature_version="s3v4" if signed else UNSIGNED,
+            # Many stores lack these checksums. The signature covers an upload's SHA-256.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        trusted = self._ca_bundle or ssl.get_default_verify_paths().cafile  # obstore trusts the system's too.
+        client = self._session.create_client("s3", self._region, verify=trusted, config=config)
+        client.meta.events.register("needs-retry.s3", self._follow_region)
+        client.meta.events.unregister("before-parameter-build.s3", validate_bucket_name)  # Ceph has tenant:bucket.
+        return client
 
-@lru_cache(maxsize=1)
-def _warn(_minute: int) -> None:
-    logging.getLogger("prep").warning("S3 has been failing for a while. Still trying, for up to 10 minutes.")
+    def _follow_region(self, response: Any, **_: object) -> None:
+        """When a redirect names the bucket's region, send later requests straight there."""
+        if response and response[0].status_code in (301, 302, 307, 400):
+            region = response[0].headers.get("x-amz-bucket-region") or response[1].get("Error", {}).get("Region")
+            with _lock:
+                if region and region != self._region:
+                    self._region, self._clients = region, {}
+                    self.store = self._make_store()
+
+    def _make_store(self) -> S3Store | None:
+        meta = self.client().meta
+        if _forked:
+            return None
+        url = f"{meta.endpoint_url.rstrip('/')}/{self._bucket}"
+        if (meta.config.s3 or {}).get("addressing_style") == "virtual":
+            unsigned = self._make_client(_CONNECT, STALL, signed=False)
+            url = unsigned.generate_presigned_url("head_bucket", {"Bucket": self._bucket}).rstrip("/")
+
+        def current() -> S3Credential:
+            frozen = self.credentials()
+            return {
+                "access_key_id": frozen.access_key,
+                "secret_access_key": frozen.secret_key,
+                "token": frozen.token,
+                "expires_at": datetime.now(UTC) + timedelta(seconds=RENEWAL),
+            }
+
+        current.refresh_threshold = timedelta(0)  # type: ignore[attr-defined]
+        options: ClientConfig = {
+            "allow_http": True,
+            "connect_timeout": timedelta(seconds=_CONNECT),
+            "read_timeout": timedelta(seconds=STALL),
+            "timeout": timedelta(days=30),  # A download may take as long as it keeps moving.
+        }
+        if self._ca_bundle:
+            options["root_certificate"] = Path(self._ca_bundle).read_bytes()
+        settings: dict[str, Any] = {"credential_provider": current} if self.signed else {"skip_signature": True}
+        settings["aws_endpoint_url_s3"] = url  # Or else the variable of that name would win over `endpoint`.
+        return S3Store(
+            self._bucket,
+            endpoint=url,
+            virtual_hosted_style_request=True,  # That is, the URL names the bucket already.
+            region="us-east-1" if meta.region_name == "aws-global" else meta.region_name,
+            disable_bulk_delete=True,
+            client_options=options,
+            # These retries renew no credentials and can't be interrupted, so they only bridge a moment's trouble.
+            retry_config={
+                "max_retries": 3,
+                "retry_timeout": timedelta(seconds=min(1, STALL)),
+                "backoff": {"init_backoff": timedelta(seconds=0.03), "max_backoff": timedelta(seconds=0.2), "base": 2},
+            },
+            **settings,
+        )
