@@ -11,32 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
-from benchmarks.inputs import face_records
+from benchmarks.inputs import face_folders, face_records
 from tests.local_cluster import LocalCluster
 
 _IMAGES, _SHARDS = 264_000, 16
 """Shards as large as Glint360K's."""
 
-_TINY_SHARDS = """
-import json, sys, time
-import prep
-from prep.build import schedule
-from prep.build.ray_engine import driver
+_TASKS = 1500
+_SLOW_FUNCTION = """
+import os, sys, time, prep
 
-real, ends = driver.run_on_ray, []
+def row(data, driver=os.getpid()):
+    time.sleep(0.2 * (os.getpid() == driver))  # The job takes it for slow, and so makes each shard a task.
+    return {"size": len(data)}
 
-def timed(contexts, tasks, *rest):
-    lasts = {task.shards[-1].name: len(task.shards) for task in tasks}
-    for number, receipt in real(contexts, tasks, *rest):
-        if receipt.shard.name in lasts:
-            ends.append((time.perf_counter(), time.process_time(), lasts[receipt.shard.name]))
-        yield number, receipt
-
-driver.run_on_ray = timed
-if sys.argv[3] == "alone":
-    schedule._LEAST_TASK_SECONDS = 0
-prep.run(prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Images(width=8, height=8), shard_rows=1))
-print(json.dumps(ends))
+prep.run(prep.Job(input=sys.argv[1], output=sys.argv[2], kernel=prep.Custom(row), shard_rows=1))
 """
 
 
@@ -67,19 +56,20 @@ def two_nodes(bench: Bench) -> Iterator[Row]:
 
 
 def tiny_shards(bench: Bench) -> Iterator[Row]:
-    """The workers share this machine with the driver, so the driver's own limit is given by its CPU time."""
+    """By the clock, with the workers on the same cores as the driver."""
+
+    def a_second(*command: object) -> float:
+        run(*command)
+        times = _finish_times(bench)
+        return (len(steady := times[len(times) // 10 :]) - 1) / (steady[-1] - steady[0])
+
+    shards, tasks = bench.count(5000), bench.count(_TASKS)
     with LocalCluster() as cluster:
         cluster.grow_to(2)
-        for grouping, count in (("together", bench.count(5000)), ("alone", bench.count(1500))):
-            ends = np.array(run(PYTHON, "-c", _TINY_SHARDS, face_records(bench, count), bench.fresh(), grouping).said)
-            ends = ends[len(ends) // 10 :]
-            (seconds, cpu, _), shards, tasks = ends[-1] - ends[0], ends[1:, 2].sum(), len(ends) - 1
-            detail = f"{tasks / seconds:,.0f} Ray tasks/s; {1000 * cpu / tasks:.1f} ms of the driver's CPU a task"
-            if grouping == "together":
-                yield Row(f"{count:,} shards of one row", shards / seconds, " shards/s", detail, at_least=100)
-            else:
-                measure = f"{count:,} such shards, each made a Ray task, per second of the driver's CPU"
-                yield Row(measure, tasks / cpu, " tasks", detail, at_least=100)
+        rate = a_second(*GLINT, "--input", face_records(bench, shards), "--output", bench.fresh(), "--shard-rows", 1)
+        yield Row(f"{shards:,} shards of one row, which share tasks", rate, " shards/s", at_least=100)
+        rate = a_second(PYTHON, "-c", _SLOW_FUNCTION, face_folders(bench, tasks), bench.fresh())
+        yield Row(f"{tasks:,} such shards, each a Ray task", rate, " tasks/s", at_least=100)
 
 
 def lost_node(bench: Bench) -> Iterator[Row]:

@@ -16,8 +16,7 @@ import pyarrow.csv
 
 import prep
 from benchmarks.harness import PYTHON, Bench, Row, run
-from prep.build import run as running
-from prep.build.engines import Engine
+from prep.build.run import prepare
 from prep.cli.made_faces import record
 from prep.sources.recordio import MAGIC
 from prep.storage.local import LocalFolder
@@ -64,7 +63,7 @@ def _listing(images: int, identities: int) -> tuple[pa.Table, float]:
 def _plan(form: str, source: str, output: str, images: int, identities: int) -> None:
     making = 0.0
 
-    def listing(folder: LocalFolder, under: str = "", more: Any = int, real: Any = LocalFolder.listing) -> pa.Table:
+    def listing(folder: LocalFolder, under: str = "", real: Any = LocalFolder.listing) -> pa.Table:
         nonlocal making
         if form != "listing" or folder.uri != source:
             return real(folder, under)
@@ -74,9 +73,7 @@ def _plan(form: str, source: str, output: str, images: int, identities: int) -> 
     start = time.perf_counter()
     kernel = prep.Images(width=96, height=112, encoding="jpeg", color="rgb")
     with mock.patch.object(LocalFolder, "listing", listing):
-        (work,), _ = running._prepare(
-            prep.Job(input=source, output=output, kernel=kernel), Engine("local", kernel, print)
-        )
+        (work,) = prepare(prep.Job(input=source, output=output, kernel=kernel), start_engine=lambda: None)
     shards = work.plan.shards
     assert work.plan.samples == images
     facts = {"shards": len(shards), "own": shards[0].listed_at[2], "requests": sum(shard.requests for shard in shards)}

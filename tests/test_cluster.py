@@ -22,7 +22,6 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from support import ROOT, SMALL, build
 
 import prep
-from prep.build.schedule import tasks_in_flight
 
 REGION = "eu-west-1"
 SETTINGS = {"region": REGION, "input": "s3://source/faces/", "output": "s3://results/out", "ssh_from": "203.0.113.7"}
@@ -223,11 +222,6 @@ def test_both_roles_allow_every_request_of_a_job_and_no_write_to_the_input(confi
         assert not [request for request in needed if not role.may(*request)]
         assert not role.may("s3:PutObject", "arn:aws:s3:::source/faces/train.rec")
         assert not role.may("s3:GetObject", "arn:aws:s3:::source/faces-of-others/a.jpg")
-
-
-def test_tasks_queue_on_a_fixed_cluster_but_never_make_an_autoscaler_overshoot():
-    assert tasks_in_flight(useful=15, present=64, autoscaling=False) == 128
-    assert [tasks_in_flight(15, present, autoscaling=True) for present in (0, 16)] == [15, 16]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from prep.format import names
 from prep.format.manifest import Group, Manifest, Shard, checksum, read_class_names, read_manifest
 from prep.machine import usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Bytes, Folder, Missing, Span
+from prep.storage.folder import Bytes, Denied, Folder, Missing, Span
 from prep.storage.local import map_file, read_ahead
 from prep.train.cache import Cache
 
@@ -208,7 +208,7 @@ class Stored:
 def file_sizes(folder: Folder, wanted: list[str]) -> dict[str, int]:
     """The sizes of at least those wanted files that exist. On S3, a listing gives a thousand for each request."""
     if folder.remote and len(wanted) > _MOST_LOOKUPS:
-        with suppress(PrepError):
+        with suppress(Denied):
             return {file["file"]: file["size"] for file in folder.listing().to_pylist()}
     with ThreadPoolExecutor(_MOST_LOOKUPS) as pool:
         entries = (pool.map if folder.remote else map)(folder.stat, wanted)

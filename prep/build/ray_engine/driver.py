@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -25,8 +26,9 @@ from prep.format.shard import Receipt
 def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
     """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
     cpus = useful_cpus(contexts, tasks)
-    _check_nodes([contexts[number] for number in {task.context for task in tasks}])
-    with _asking_for(cpus):
+    with _telling_of_no_workers(cpus):
+        _wait_for_workers(cpus)
+        _check_nodes([contexts[number] for number in {task.context for task in tasks}])
         yield from run_tasks(contexts, tasks, max(cpus, _cluster_cpus()))
 
 
@@ -57,35 +59,40 @@ def _cluster_cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
-@contextmanager
-def _asking_for(cpus: int) -> Iterator[None]:
-    """Ask for the CPUs that the cluster lacks, and say so while it has none.
+def _wait_for_workers(cpus: int) -> None:
+    """Ask for all the CPUs at once, until the first are there.
 
-    Ray Data asks for those that it is using, and the two requests are added up.
+    From then on the tasks that queue are the demand. Ray Data asks for those itself, and Ray would add our request.
     """
-    request, done = cpu_requester(uuid.uuid4().hex), threading.Event()
-
-    def keep_asking() -> None:
-        waited = 0
-        while True:
+    if _cluster_cpus():
+        return
+    request = cpu_requester(uuid.uuid4().hex)
+    try:
+        while not _cluster_cpus():
             with suppress(ray.exceptions.RayError):
-                request(max(0, cpus - (present := _cluster_cpus())))
-                if (waited := 0 if present else waited + 1) % 30 == 1:
-                    say(
-                        f"Waiting for workers: asked for {cpus} CPUs, and the cluster has none. `ray status` shows why."
-                    )
-            if done.wait(2):
-                return
+                request(cpus)
+            time.sleep(1)
+    finally:
+        with suppress(ray.exceptions.RayError):  # Then it lapses.
+            request(0)
 
-    thread = threading.Thread(target=keep_asking, daemon=True)
-    thread.start()
+
+@contextmanager
+def _telling_of_no_workers(cpus: int) -> Iterator[None]:
+    done = threading.Event()
+
+    def tell() -> None:
+        waited = 0
+        while not done.wait(1):
+            if (waited := 0 if _cluster_cpus() else waited + 1) % 60 == 1:
+                say(f"Waiting for workers: asked for {cpus} CPUs, and the cluster has none. `ray status` shows why.")
+
+    (thread := threading.Thread(target=tell, daemon=True)).start()
     try:
         yield
     finally:
         done.set()
         thread.join()
-        with suppress(ray.exceptions.RayError):  # Then it lapses.
-            request(0)
 
 
 def _check_nodes(contexts: Sequence[Context]) -> None:
