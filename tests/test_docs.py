@@ -35,6 +35,10 @@ def wav(samples):
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page) and page != "docs/cluster.md"])
 def test_the_page_runs(page, faces, images, tmp_path):
+    run_page(page, runnable(page), faces, images, tmp_path)
+
+
+def run_page(page, blocks, faces, images, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     shutil.copytree(faces, data / "faces")
     shutil.copytree(faces / "id_0", data / "photos")
@@ -48,7 +52,6 @@ def test_the_page_runs(page, faces, images, tmp_path):
         build(data / "shapes", out / "shapes", prep.Points())
         sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
         build(sides, out / "horses", width=286, height=286)
-    blocks = runnable(page)
     script = "import subprocess\nsteps = []\ndef step(*tensors): steps.append(sum(t.float().sum() for t in tensors))\n"
     script += "\n".join(
         code if kind == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)" for kind, code in blocks
