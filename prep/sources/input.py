@@ -1,5 +1,6 @@
 """The job's input: a folder or one file, and what is in it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,12 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.storage import open_folder
 from prep.storage.folder import Folder, listing_batch, unheard
+from prep.storage.walk import SPECIAL
 
 IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp2|j2k|hei[cf]|jxl)$"
 """Names that make a file a sample. Its content then tells the format; one that Pillow lacks is a reject."""
 
-CLUTTER = r"(^|/)(\.[^/]*|__MACOSX|@eaDir|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
+CLUTTER = r"(^|/)(\.[^/]*|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
 """What operating systems and tools leave among people's files."""
 
 
@@ -53,6 +55,8 @@ class Input:
                 joined.append(pieces.pop())
             batch = pa.concat_batches(joined)
             batch = where(batch, pc.invert(pc.match_substring_regex(batch["file"], CLUTTER)))
+            if not self.folder.remote:
+                batch = where(batch, pc.not_equal(batch["version"], SPECIAL))
             is_image = pc.match_substring_regex(batch["file"], IMAGE)
             images.append(where(batch, is_image))
             others.append(batch.filter(pc.invert(is_image)))
@@ -121,6 +125,11 @@ def find_input(uri: str, patience: float) -> tuple[str, str | None]:
     parent, _, name = folder.uri.rpartition("/")
     if not folder.remote and open_folder(parent or "/").stat(name):
         return parent or "/", name
+    if not folder.remote and os.path.exists(folder.uri) and not os.path.isdir(folder.uri):
+        raise PrepError(
+            f"The input {folder.uri} is a pipe, a socket or a device, and prep reads its input more than once. "
+            "Save the data to a file, and give that."
+        )
     if folder.peek():
         return folder.uri, None
     if folder.remote and parent != "s3:/" and open_folder(parent, patience).stat(name):

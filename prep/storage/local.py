@@ -9,11 +9,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
 from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch, unheard
+from prep.storage.long_paths import open_path, stat_path
 from prep.storage.walk import walk
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
 _AHEAD = 24
 """Spans that the operating system is asked to fetch before they are needed."""
+
+_READ = os.O_RDONLY | os.O_NONBLOCK
+"""Opening a pipe would otherwise wait for a writer. It makes no difference to a file."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,13 @@ class LocalFolder:
 
     def stat(self, name: str) -> Entry | None:
         with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
-            found = os.stat(f"{self.uri}/{name}")
+            found = stat_path(f"{self.uri}/{name}")
             return Entry(found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
         return None
 
     def peek(self) -> list[str]:
         with self._explained("list", ""), suppress(FileNotFoundError), os.scandir(self.uri) as entries:
-            return [entry.name for entry in islice(entries, 1000)]
+            return [entry.name for entry in islice(filterfalse(_is_special, entries), 1000)]
         return []
 
     def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
@@ -70,7 +74,7 @@ class LocalFolder:
         try:
             for errand, _ in errands(spans, _AHEAD):
                 for name, start, size, version in spans[errand.start + len(opened) : errand.stop + _AHEAD]:  # noqa: B007
-                    opened.append(os.open(f"{self.uri}/{name}", os.O_RDONLY) if size else -1)
+                    opened.append(open_path(f"{self.uri}/{name}", _READ) if size else -1)
                     if advise and size:
                         advise(opened[-1], start, size, os.POSIX_FADV_WILLNEED)
                 read = []
@@ -93,7 +97,9 @@ class LocalFolder:
 
     def open(self, name: str) -> BinaryIO:
         with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
-            return open(f"{self.uri}/{name}", "rb")
+            if not stat.S_ISREG(stat_path(path := f"{self.uri}/{name}").st_mode):
+                raise PrepError(f"Can't read {path}: it is not a regular file. Move it away.")
+            return open(path, "rb", opener=open_path)
         raise gone(f"{self.uri}/{name}", None)
 
     def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
@@ -132,7 +138,14 @@ class LocalFolder:
 
     def _failure(self, verb: str, name: str, error: OSError) -> PrepError:
         place = error.filename if verb == "list" and error.filename else os.path.join(self.uri, name)
-        return PrepError(f"Can't {verb} {os.path.normpath(place)}: {error.strerror}.")
+        hidden = verb == "list" and isinstance(error, PermissionError)
+        remedy = " Make it readable, or move it away." if hidden else ""
+        return PrepError(f"Can't {verb} {os.path.normpath(place)}: {error.strerror}.{remedy}")
+
+
+def _is_special(entry: os.DirEntry[str]) -> bool:
+    """Whether it is a pipe, a socket or a device, and so holds nothing."""
+    return not (entry.is_symlink() or entry.is_file() or entry.is_dir())
 
 
 def map_file(path: str | os.PathLike[str]) -> memoryview:
