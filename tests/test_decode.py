@@ -1,5 +1,6 @@
 import contextlib
 import struct
+from unittest import mock
 
 import numpy as np
 import png
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support import encoded, noise, opened
+from support import encoded, noise, opened, python
 
 from prep import Reject
 from prep.kernels.decode import decode
@@ -102,6 +103,44 @@ def test_too_many_pixels_are_refused_from_the_header():
     struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, 60000, 60000)
     assert reason(bytes(data)) == "too many pixels"
     assert reason(b"P6 25000 25000 255 ") == reason(b"P6 95000 95000 255 ") == "too many pixels"
+
+
+@pytest.mark.parametrize("name", ["_flatten", "_upright", "_scale_colour_key", "_check_size", "orientation"])
+@pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError])
+def test_a_bug_in_decoding_is_not_a_reject(name, bug):
+    with mock.patch(f"prep.kernels.decode.{name}", side_effect=bug), pytest.raises(bug):
+        seen(encoded(noise(8, 8, 3)))
+    if name in ("_flatten", "_upright"):
+        with mock.patch(f"prep.kernels.decode.{name}", side_effect=[bug, None]), pytest.raises(bug):
+            seen(encoded(noise(8, 8, 3), "JPEG"), channels=1)
+
+
+def test_pillows_own_limit_and_warning_are_left_alone():
+    code = """
+import warnings
+from PIL import Image
+before = Image.MAX_IMAGE_PIXELS
+import prep.kernels.image_rows
+assert Image.MAX_IMAGE_PIXELS == before
+assert not any(entry[2] is Image.DecompressionBombWarning for entry in warnings.filters)
+"""
+    python("-c", code)
+
+
+@pytest.mark.parametrize("format", ["JPEG2000", "AVIF", "WEBP", "BMP", "GIF", "TIFF", "PPM"])
+def test_each_format_decodes_as_in_pillow(format):
+    data = encoded(noise(20, 30, 3), format)
+    assert np.array_equal(seen(data), opened(data).convert("RGB"))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_bands_give_the_pixels_of_the_whole(mode, channels, monkeypatch):
+    image = Image.fromarray(noise(23, 9, 4)).convert("L" if mode == "I;16" else "RGBA").convert(mode)
+    data = encoded(image, **({"transparency": 3} if mode in ("L", "P", "I;16") else {}))
+    whole = seen(data, channels)
+    monkeypatch.setattr("prep.kernels.decode._BAND_PIXELS", 40)
+    assert np.array_equal(seen(data, channels), whole)
 
 
 def test_draft_shrinks_a_jpeg_but_never_below_what_is_needed():

@@ -7,6 +7,12 @@ from typing import Any, ClassVar, Protocol
 from prep.format.columns import Column
 from prep.format.statistics import Statistics
 
+MAX_ROW_BYTES = 256 << 20
+"""Writing a shard takes about five times the memory of its rows, and a worker has about 2 GB."""
+
+LARGE_ROW_BYTES = 64 << 20
+"""Rows above this are made by one thread, because each thread holds a shard."""
+
 Convert = Callable[[Any, bool], tuple[Any, ...]]
 """A sample's data to a value for each column, or `Reject`. The flag picks the few samples worth costly figures."""
 

@@ -1,5 +1,6 @@
 """An image to its row: decode, fit, encode, and count what the report shows."""
 
+import threading
 from collections import Counter
 from functools import cache, lru_cache
 from importlib import import_module
@@ -12,6 +13,10 @@ from prep.format.images import Pixels, decode_jpeg, encode_jpeg, normalise
 from prep.kernels import Convert
 from prep.kernels.decode import decode
 from prep.kernels.images import Images
+from prep.kernels.jpeg_metadata import strip_metadata
+
+_ONE_LARGE_IMAGE = threading.Lock()
+"""One image may take all the memory that a CPU has, so the threads of a process take turns with the large ones."""
 
 
 def converter(kernel: Images, figures: Counter[str]) -> Convert:
@@ -20,10 +25,26 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
     at_least = max(width, height) if kernel.draft and kernel.fit != "crop" and not kernel.keeps_size else 0
     as_jpeg, as_floats, keeps_size = kernel.encoding == "jpeg", kernel.dtype != "uint8", kernel.keeps_size
 
+    has_turn = False
+
+    def take_turn() -> None:
+        nonlocal has_turn
+        has_turn = has_turn or _ONE_LARGE_IMAGE.acquire()
+
     def convert(data: Any, measure: bool) -> tuple[Any, ...]:
-        source = decode(data, channels, kernel.background, at_least)
-        figures[_described(source.form, source.size, source.rotated)] += 1
-        pixels = source.pixels if source.pixels.flags.c_contiguous else _fitting().packed(source.pixels)
+        nonlocal has_turn
+        try:
+            return row(data, measure)
+        finally:
+            if has_turn:
+                has_turn = False
+                _ONE_LARGE_IMAGE.release()
+
+    def row(data: Any, measure: bool) -> tuple[Any, ...]:
+        pixels, form, size, rotated, faithful = decode(data, channels, kernel.background, at_least, take_turn)
+        figures[_described(form, size, rotated)] += 1
+        if not pixels.flags.c_contiguous:
+            pixels = _fitting().packed(pixels)
         fits = pixels.shape == shape
         if not fits:
             if keeps_size:
@@ -36,7 +57,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
         if as_floats:
             stored = normalise(pixels, column.mean, column.std).astype(kernel.dtype, copy=False)
         elif as_jpeg:
-            stored = bytes(data) if fits and source.faithful else encode_jpeg(pixels, kernel.quality)
+            stored = (fits and faithful and strip_metadata(data)) or encode_jpeg(pixels, kernel.quality)
         if measure:
             _measure(figures, pixels, stored if as_jpeg else None)
         return (stored,)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 from prep.errors import PrepError
 from prep.format.columns import Column
 from prep.format.statistics import Statistics
-from prep.kernels import Convert
+from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert
 from prep.settings import check_settings
 
 MAX_SIDE = 16384
@@ -22,7 +22,6 @@ class Images:
     """Decode each image, bring it to one size, and encode it. The pixels are those that Pillow would give."""
 
     kind: ClassVar[str] = "images"
-    threaded: ClassVar[bool] = True
 
     width: int | None = None
     """Of the stored images. With no size given, images keep theirs, which must then agree."""
@@ -67,6 +66,19 @@ class Images:
             raise PrepError(f"std is {self.std}, but it must be above 0.")
         if min(self._each("std")) > 10:
             raise PrepError(f"std is {self.std}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
+        if self.width and self.color:
+            self._check_row()
+
+    def _check_row(self) -> None:
+        if (size := self.columns()[0].decoded_bytes) > MAX_ROW_BYTES:
+            raise PrepError(
+                f"An image of {self.width}x{self.height} takes {size:,} bytes as {self.color} {self.dtype}, where the "
+                f"limit is {MAX_ROW_BYTES:,}. Pass a smaller --width and --height."
+            )
+
+    @property
+    def threaded(self) -> bool:
+        return not self.width or self.columns()[0].decoded_bytes <= LARGE_ROW_BYTES
 
     @property
     def channels(self) -> int:
@@ -93,6 +105,10 @@ class Images:
         color = self.color or ("grey" if channels == 1 else "rgb")
         if self.width:
             return replace(self, color=color)
+        if max(width, height) > MAX_SIDE:
+            raise PrepError(
+                f"The first image is {width}x{height}, and a stored side may be {MAX_SIDE}. Pass --width and --height."
+            )
         return _KeptSize(**asdict(replace(self, width=width, height=height, color=color)))
 
     @property
