@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from test_points import npy
 
+from prep import Reject
 from prep.sources.npy import read_npy
 
 numbers = (
@@ -25,10 +26,10 @@ def test_what_numpy_saves_reads_back_without_the_parser_that_threads_break(array
 
 
 @given(st.integers(0, 150), st.integers(0, 255), st.integers(0, 200))
-def test_damage_gives_an_array_none_or_a_value_error(at, value, end):
+def test_damage_gives_an_array_none_or_a_reject(at, value, end):
     data = bytearray(npy(np.arange(6, dtype=np.int32)))
     data[at] = value
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(Reject):
         found = read_npy(bytes(data[:end]))
         assert found is None or found.nbytes <= end
 

@@ -88,19 +88,22 @@ class Points:
         from prep.format.kd_tree import build
 
         _check(cloud)
-        points, centres = cloud["points"].astype(np.float64), cloud.get("pidx", np.empty(0)).astype(np.int64)
+        points, centres = np.asarray(cloud["points"], np.float64), cloud.get("pidx", np.empty(0)).astype(np.int64)
         kept = self._kept(points, centres)
-        points = points[kept]
+        points = points[kept] if len(kept) < len(points) else points
         bounds = np.array([points.min(0), points.max(0)])
         far = np.abs(bounds).max() > _FAR * np.linalg.norm(bounds[1] - bounds[0])
         origin = bounds[0] if far and (points.astype(np.float32) != points).any() else np.zeros(3)
         stored = (points - origin).astype(np.float32, order="C")
+        del points
         order, cuts, axes = build(stored)
         index, position = kept[order], np.empty(len(cloud["points"]), np.uint32)
         position[index] = np.arange(len(index))
         attributes = [
             encode_array(
-                (cloud[c.name][index] if c.name in cloud else np.empty((0, max(0, c.shape[1])))).astype(c.dtype),
+                (cloud[c.name][index] if c.name in cloud else np.empty((0, max(0, c.shape[1])))).astype(
+                    c.dtype, copy=False
+                ),
                 c.shape.count(-1),
             )
             for c in _ATTRIBUTES
@@ -112,8 +115,12 @@ class Points:
         kept = np.arange(len(points))
         if self.voxel:
             cells, inside = np.divmod(points / self.voxel, 1)
-            order = np.lexsort([np.square(inside - 0.5).sum(1), *cells.T])
-            kept = np.sort(order[np.concatenate([[True], np.diff(cells[order], axis=0).any(1)])])
+            inside -= 0.5
+            distances = np.square(inside, out=inside).sum(1)
+            del inside
+            order = np.lexsort([distances, *cells.T])
+            changes = np.any([np.diff(along[order]) != 0 for along in cells.T], axis=0)
+            kept = np.sort(order[np.concatenate([[True], changes])])
         if len(centres):
             kept = np.setdiff1d(kept, centres, assume_unique=False)
         if self.max_points:

@@ -20,20 +20,21 @@ from prep.sources.splits import split_files
 from prep.sources.tree import organise
 
 SIDECARS = ("cls", "txt", "json")
-_MOST_SIDECAR_BYTES = 1 << 20
+MAX_SIDECAR_BYTES = 1 << 20
 _IMAGE, _CLUTTER = re.compile(IMAGE), re.compile(CLUTTER)
 
 
 class Members:
     """Gathers one archive's members, as they are met."""
 
-    def __init__(self, place: str, *columns: str) -> None:
+    def __init__(self, place: str, *columns: str, replaced: int = 0) -> None:
+        """`replaced` counts members that will not be added, because later ones took their names."""
         self._place, self._columns = place, ("offset", "size", *columns)
         self.images: dict[str, tuple[int, ...]] = {}
         self._texts: dict[tuple[str, str], bytes | None] = {}
-        self._count = 0
+        self._count = replaced
 
-    def add(self, name: str, values: tuple[int, ...], size: int, read: Callable[[], bytes]) -> None:
+    def add(self, name: str, values: tuple[int, ...], size: int, read: Callable[[], bytes | None]) -> None:
         """A later member replaces an earlier one of its name, as it does in unpacking."""
         name, self._count = tidy_name(name), self._count + 1
         stem, _, suffix = name.rpartition(".")
@@ -41,8 +42,8 @@ class Members:
             return
         if _IMAGE.search(name):
             self.images[name] = values
-        elif suffix.lower() in SIDECARS:
-            self._texts[stem, suffix.lower()] = read() if size <= _MOST_SIDECAR_BYTES else None
+        elif is_sidecar(name):
+            self._texts[stem, suffix.lower()] = read() if size <= MAX_SIDECAR_BYTES else None
 
     def table(self, file: dict[str, Any]) -> pa.Table:
         """The images in the archive's order. Its `others` column holds, in its first row, the members left over."""
@@ -64,7 +65,10 @@ class Members:
                     if (text := self._texts[stem, suffix]) is not None:
                         with suppress(UnicodeDecodeError):
                             return text.decode("utf-8-sig").strip()
-                    raise PrepError(f"{stem}.{suffix} in {self._place} is not UTF-8 text of at most 1 MB.")
+                    raise PrepError(
+                        f"{stem}.{suffix} in {self._place} is not UTF-8 text of at most 1 MB, or is a link that "
+                        "leads out of the archive. Correct it, and pack the archive again."
+                    )
             return None
 
         kinds = {suffix for _, suffix in self._texts}
@@ -81,6 +85,10 @@ class Members:
             **numbers,
             **texts,
         )
+
+
+def is_sidecar(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in SIDECARS
 
 
 def tidy_name(name: str) -> str:

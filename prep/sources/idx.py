@@ -12,7 +12,7 @@ import pyarrow as pa
 from prep.errors import PrepError, Reject
 from prep.format.columns import LABEL
 from prep.sources.input import Input, named
-from prep.sources.ranges import MAX_SAMPLE_BYTES, packed_samples
+from prep.sources.ranges import MAX_UNPACKED_BYTES, packed_samples
 from prep.sources.source import CARRIED, Found, Sample, Source
 from prep.sources.splits import each_split
 from prep.sources.streams import compression, read_packed, scan_each, unpacked
@@ -21,11 +21,14 @@ from prep.storage.folder import Folder
 _IMAGES = r"(?i)(images)?[-._]?idx[34][-._]ubyte(\.gz)?$"
 _LABELS = r"(?i)(labels)?[-._]?idx[12][-._](ubyte|int)(\.gz)?$"
 _TYPES = {0x08: "u1", 0x0B: ">i2", 0x0C: ">i4"}
+MAX_IMAGES = 10_000_000
+"""In one file, since the driver holds a row for each. The largest of MNIST's kin has 8.1 million."""
 
 
 def _set_name(file: str, pattern: str) -> str:
     """Kaggle keeps each file in a folder of its own name."""
-    return re.sub(pattern, "", re.sub(r"[^/]*ubyte/", "", file)).lower()
+    folder, _, name = re.sub(r"(?i)[^/]*idx\d[-._](ubyte|int)/", "", file).rpartition("/")
+    return f"{folder}/{re.sub(pattern, '', name).lower()}"
 
 
 def _by_set(files: pa.Table, pattern: str) -> dict[str, int]:
@@ -47,12 +50,18 @@ def _header(stream: BinaryIO, place: str) -> tuple[str, tuple[int, ...]]:
     return _TYPES[head[2]], struct.unpack(f">{head[3]}I", sides)
 
 
+def _check_count(count: int, place: str) -> None:
+    if count > MAX_IMAGES:
+        raise PrepError(f"{place} says that it holds {count:,} items, where the limit is {MAX_IMAGES:,}. Split it.")
+
+
 def _labels(folder: Folder, name: str) -> Any:
     """QMNIST's have more columns, after the class."""
     with unpacked(folder, name) as stream:
         dtype, shape = _header(stream, f"{folder.uri}/{name}")
+        _check_count(shape[0], f"{folder.uri}/{name}")
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if len(data := stream.read(min(size, MAX_SAMPLE_BYTES))) < size or stream.read(1):
+        if len(data := stream.read(min(size, MAX_UNPACKED_BYTES))) < size or stream.read(1):
             raise EOFError
     return np.frombuffer(data, dtype)[:: max(1, math.prod(shape[1:]))].astype(np.int64)
 
@@ -70,6 +79,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
                 raise PrepError(f"{place} holds {np.dtype(dtype).name} arrays of shape {tuple(shape)}, not images.")
             if start + count * size > file["size"] * (1100 if compression(input.folder, file["file"]) else 1):
                 raise EOFError
+        _check_count(count, place)
         if (row := label_rows.get(_set_name(file["file"], _IMAGES))) is None:
             columns = {}
         elif len(values := _labels(input.folder, labels["file"][row].as_py())) == count:

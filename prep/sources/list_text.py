@@ -47,11 +47,12 @@ def _json_lines(lines: Iterator[Line], place: str) -> pa.Table:
 
     def parsed(number: int, line: str) -> dict[str, str]:
         try:
-            return {name: cell(value) for name, value in json.loads(line).items()}
-        except (ValueError, AttributeError, RecursionError):
-            raise PrepError(
-                f"Line {number} of {place} is not one JSON object. Put each on a line of its own."
-            ) from None
+            values = json.loads(line)
+        except (ValueError, RecursionError):
+            values = None
+        if not isinstance(values, dict):
+            raise PrepError(f"Line {number} of {place} is not one JSON object. Put each on a line of its own.")
+        return {name: cell(value) for name, value in values.items()}
 
     parts = []
     while rows := [parsed(*line) for line in islice(lines, 1 << 16)]:

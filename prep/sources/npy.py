@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prep.errors import Reject
 from prep.storage.folder import Bytes
 
 _HEADER = re.compile(rb"'descr': *'([<>|=]?[biufc]\d+)', *'fortran_order': *(True|False), *'shape': *\(([\d, L]*)\)")
 
 
 def read_npy(data: Bytes) -> NDArray[Any] | None:
-    """None if it holds something other than numbers, such as pickled objects. Raises `ValueError` if it is damaged."""
+    """A read-only view where possible. None if it holds something other than numbers. Raises `Reject`."""
     if data[:6] != b"\x93NUMPY" or len(data) < 12:
-        raise ValueError("it is not a .npy file")
+        raise Reject("damaged" if len(data) else "empty", "it is not a .npy file")
     start = 10 if data[6] == 1 else 12
     end = start + int.from_bytes(data[8:start], "little")
     if not (header := _HEADER.search(data[start:end])):
         return None
-    shape = list(map(int, re.findall(rb"\d+", header[3])))
+    shape, order = list(map(int, re.findall(rb"\d{1,20}", header[3]))), header[2]
     try:
         array = np.frombuffer(data, header[1].decode(), math.prod(shape), end)
-    except (TypeError, OverflowError) as error:
-        raise ValueError(error) from None
-    return array.reshape(shape, order="F" if header[2] == b"True" else "C").astype(array.dtype.newbyteorder("="))
+        array = array.reshape(shape, order="F" if order == b"True" else "C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Reject("damaged", str(error)) from None
+    return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))

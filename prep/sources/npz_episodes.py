@@ -1,10 +1,14 @@
 """One .npz for each episode, as obs_act_etc/N/data.npz, with any frames in states_and_ims/N/ims/."""
 
 import io
+import lzma
 import re
+import shutil
 import zipfile
 import zlib
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,7 +18,7 @@ from prep.errors import Reject
 from prep.sources.input import Input, named
 from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
-from prep.sources.ranges import MAX_SAMPLE_BYTES, too_large
+from prep.sources.ranges import MAX_SAMPLE_BYTES, MAX_UNPACKED_BYTES, too_large
 from prep.sources.source import Found, Source
 from prep.sources.splits import each_split
 from prep.sources.steps import first_step, step_problem
@@ -53,15 +57,33 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     return each_split(input, files, scan)
 
 
-def _arrays(data: Bytes) -> dict[str, Any]:
+@contextmanager
+def _rejecting_damage() -> Iterator[None]:
+    """For calls to `zipfile` alone."""
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if (size := sum(member.file_size for member in archive.infolist())) > 4 * MAX_SAMPLE_BYTES:
-                raise too_large(size)
-            arrays = {n[:-4]: read_npy(archive.read(n)) for n in archive.namelist() if n.endswith(".npy")}
-            return {name: array for name, array in arrays.items() if array is not None}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError) as error:
-        raise Reject("damaged" if len(data) else "empty", str(error)) from None
+        yield
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError) as error:
+        raise Reject("damaged", str(error)) from None
+
+
+def _arrays(data: Bytes) -> dict[str, Any]:
+    if not len(data):
+        raise Reject("empty")
+    with _rejecting_damage():
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+        raise too_large(size, MAX_UNPACKED_BYTES)
+    arrays = {member.filename[:-4]: read_npy(_unpacked(archive, member)) for member in members}
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Bytes:
+    """It is read in pieces, since `ZipFile.read` holds the whole twice, and trusts the stream over the stated size."""
+    content = io.BytesIO()
+    with _rejecting_damage(), archive.open(member) as stream:
+        shutil.copyfileobj(stream, content, 1 << 20)
+    return content.getvalue()
 
 
 def _episode(parts: list[tuple[str, Bytes]]) -> dict[str, Any]:
@@ -71,4 +93,4 @@ def _episode(parts: list[tuple[str, Bytes]]) -> dict[str, Any]:
     return _arrays(parts[0][1]) | cameras
 
 
-NPZ_EPISODES = Source("npz", "episodes in .npz files", _claim, _scan, partial(read_parts, _episode))
+NPZ_EPISODES = Source("npz", "episodes in .npz files", _claim, _scan, partial(read_parts, _episode, MAX_SAMPLE_BYTES))

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prep.errors import PrepError
+from prep.errors import PrepError, Reject
 from prep.sources.carried import carry, find_column, plain, set_apart
 from prep.sources.input import Input, named
-from prep.sources.ranges import packed_samples
+from prep.sources.ranges import MAX_RECORD_BYTES, packed_samples, too_large
 from prep.sources.source import CARRIED, Found, Sample, Source
 from prep.sources.splits import each_split
 from prep.sources.streams import scan_each
@@ -22,13 +22,16 @@ from prep.storage.folder import Folder, check_version
 _BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
 """A large row group is shared by a few tasks. Each must read past the rows of those before it, so not by many."""
 
+_BATCH_ROWS = 256
+"""A dictionary stores equal images once, so their mean stored size does not bound a batch."""
+
 
 @contextmanager
 def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
     try:
         with folder.open(name) as stream:
             yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    except (ValueError, OSError, pa.ArrowNotImplementedError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError, UnicodeDecodeError) as error:
         raise PrepError(f"{folder.uri}/{name} is cut off, damaged or not Parquet: {error}") from None
 
 
@@ -58,8 +61,12 @@ def _rows(input: Input, file: dict[str, Any]) -> pa.Table:
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         counts = np.array([group.num_rows for group in groups], np.int64)
         others.validate(full=True)
-        if counts.sum() != parquet.metadata.num_rows or (others.columns and len(others) != counts.sum()):
-            raise ValueError("its counts of rows disagree")
+        if (
+            (counts < 0).any()
+            or counts.sum() != parquet.metadata.num_rows
+            or (others.columns and len(others) != counts.sum())
+        ):
+            raise pa.ArrowInvalid("its counts of rows disagree")
     sizes = np.array([group.total_byte_size for group in groups], np.int64)
     group = np.repeat(np.arange(len(groups)), counts)
     within = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
@@ -97,19 +104,38 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
             check_version(folder, name, version)
             for group, items in groupby(in_file, lambda item: item[1]["group"]):
                 first, values, batches = 0, pa.array([]), None
+                refusal = _refusal(parquet.metadata.row_group(group))
                 for row, sample in items:
-                    step = max(1, (4 << 20) // max(1, sample["size"]))
+                    key = f"{name}#{sample['offset']}"
+                    if refusal:
+                        yield Sample(row, key, Reject(*refusal.args))
+                        continue
+                    step = min(max(1, (4 << 20) // max(1, sample["size"])), _BATCH_ROWS)
                     if batches is None or sample["within"] < first:
                         first, values = 0, pa.array([])
                         batches = parquet.iter_batches(step, [group], [sample["column"]], use_threads=False)
                     while sample["within"] >= first + len(values):
                         if (batch := next(batches, None)) is None:
-                            raise ValueError("a row group ends early")
+                            raise pa.ArrowInvalid("a row group ends early")
                         first, values = first + len(values), batch.column(0)
-                    value = values[sample["within"] - first].as_py()
-                    yield Sample(
-                        row, f"{name}#{sample['offset']}", (value["bytes"] if isinstance(value, dict) else value) or b""
-                    )
+                    cell = values[sample["within"] - first]
+                    yield Sample(row, key, _file(cell["bytes"] if isinstance(cell, pa.StructScalar) else cell))
+
+
+def _refusal(group: pq.RowGroupMetaData) -> Reject | None:
+    """Why a row group is not read. Its metadata gives no cell's size, but image files hardly compress."""
+    for chunk in map(group.column, range(group.num_columns)):
+        size = chunk.total_uncompressed_size
+        if size > MAX_RECORD_BYTES * group.num_rows:
+            return too_large(size // group.num_rows, MAX_RECORD_BYTES)
+        if size > max(2 * MAX_RECORD_BYTES, 20 * chunk.total_compressed_size):
+            return Reject("too large", f"its row group unpacks from {chunk.total_compressed_size:,} to {size:,} bytes")
+    return None
+
+
+def _file(cell: pa.Scalar) -> bytes | Reject:
+    data: bytes = cell.as_py() or b""
+    return data if len(data) <= MAX_RECORD_BYTES else too_large(len(data), MAX_RECORD_BYTES)
 
 
 PARQUET = Source("parquet", "Parquet", lambda _, files: named(files, r"(?i)\.(parquet|pq)$"), _scan, _read)

@@ -9,9 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import Reject
+from prep.sources.ranges import too_large
 from prep.sources.source import Sample
 from prep.sources.streams import read_packed
 from prep.storage.folder import Bytes, Folder
+
+_READ_ALONE = 64 << 20
+"""A reader keeps its last bytes until it goes on. A larger sample gets its own, which ends before parsing."""
 
 
 class Part(NamedTuple):
@@ -48,28 +52,45 @@ def count_parts(samples: pa.Table) -> int:
     return len(samples) + int(pc.sum(pc.count_substring(samples["parts"], "], [")).as_py())
 
 
-def read_parts(parse: Callable[[list[tuple[Any, Bytes]]], Any], folder: Folder, samples: pa.Table) -> Iterator[Sample]:
-    """`parse` makes a sample's data from the role and bytes of each of its parts, in order, or raises `Reject`."""
-    keys = samples["file"].to_pylist()
+def read_parts(
+    parse: Callable[[list[tuple[Any, Bytes]]], Any], limit: int, folder: Folder, samples: pa.Table
+) -> Iterator[Sample]:
+    """`parse` makes a sample's data from the role and bytes of each of its parts, in order, or raises `Reject`.
+
+    A sample whose parts hold more than `limit` bytes together is a reject, and is not read.
+    """
+    keys, sizes = samples["file"].to_pylist(), samples["size"].to_pylist()
     listed = [
         [Part._make([*part, version]) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
         for parts, versions in zip(samples["parts"].to_pylist(), samples["version"].to_pylist(), strict=True)
     ]
-    wanted = [(row, i, part) for row, parts in enumerate(listed) for i, part in enumerate(parts)]
     streamed = "block" in samples.column_names
+
+    def read(parts: list[Part]) -> Iterator[tuple[int, Bytes | Reject]]:
+        ranges = {name: [getattr(part, name) for part in parts] for name in ("file", "offset", "size", "version")}
+        return read_packed(folder, pa.table(ranges | ({"block": ranges["size"]} if streamed else {})))
+
+    def sample(row: int, found: dict[int, Any]) -> Sample:
+        try:
+            if unread := [data for data in found.values() if isinstance(data, Reject)]:
+                raise unread[0]
+            return Sample(row, keys[row], parse([(part.role, found[i]) for i, part in enumerate(listed[row])]))
+        except Reject as reject:  # Its traceback would keep the bytes.
+            return Sample(row, keys[row], Reject(reject.reason, reject.detail))
+
+    wanted = []
+    for row, size in enumerate(sizes):
+        if size > limit:
+            yield Sample(row, keys[row], too_large(size, limit))
+        elif size > _READ_ALONE and not streamed:
+            yield sample(row, dict(read(listed[row])))
+        else:
+            wanted += [(row, i, part) for i, part in enumerate(listed[row])]
     if streamed:
         wanted.sort(key=lambda item: item[2][1:3])
-    ranges = {name: [getattr(part, name) for _, _, part in wanted] for name in ("file", "offset", "size", "version")}
     arrived: dict[int, dict[int, Any]] = defaultdict(dict)
-    for at, data in read_packed(folder, pa.table(ranges | ({"block": ranges["size"]} if streamed else {}))):
+    for at, data in read([part for _, _, part in wanted]):
         row, i, _ = wanted[at]
         arrived[row][i] = data
         if len(arrived[row]) == len(listed[row]):
-            found = arrived.pop(row)
-            try:
-                if unread := [data for data in found.values() if isinstance(data, Reject)]:
-                    raise unread[0]
-                parsed = parse([(part.role, found[i]) for i, part in enumerate(listed[row])])
-            except Reject as reject:
-                parsed = reject
-            yield Sample(row, keys[row], parsed)
+            yield sample(row, arrived.pop(row))

@@ -16,7 +16,9 @@ from prep.sources.natural import natural_sorted
 from prep.sources.npy import read_npy
 from prep.sources.parts import Part, read_parts, samples_of_parts
 from prep.sources.ply import read_ply
+from prep.sources.point_limits import check_count
 from prep.sources.point_text import read_numbers
+from prep.sources.ranges import MAX_UNPACKED_BYTES
 from prep.sources.source import Found, Source
 from prep.sources.text import open_text
 from prep.sources.tree import organise
@@ -98,6 +100,7 @@ def _from_table(values: NDArray[Any]) -> dict[str, NDArray[Any]]:
         raise Reject("empty")
     if values.ndim != 2 or values.shape[1] < 3 or values.dtype.kind not in "iuf" or values.shape[1] > 32 > len(values):
         raise Reject("not a point cloud", f"it is {values.dtype} of shape {values.shape}, not a row for each point")
+    check_count(*values.shape)
     cloud, rest = {"points": values[:, :3]}, values[:, 3:]
     if rest.shape[1] >= 3 and np.mean(np.abs(np.linalg.norm(rest[:, :3], axis=1) - 1) < 0.02) > 0.9:
         cloud["normals"], rest = rest[:, :3], rest[:, 3:]
@@ -119,11 +122,7 @@ def _from_ply(data: Bytes) -> dict[str, NDArray[Any]]:
 def _cloud(parts: list[tuple[str, Bytes]]) -> dict[str, NDArray[Any]]:
     (role, data), *companions = parts
     if role == "npy":
-        try:
-            values = read_npy(data)
-        except ValueError as error:
-            raise Reject("damaged" if len(data) else "empty", str(error)) from None
-        if values is None:
+        if (values := read_npy(data)) is None:
             raise Reject("not a point cloud", "it does not hold plain numbers")
         cloud = _from_table(values)
     else:
@@ -134,6 +133,6 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> dict[str, NDArray[Any]]:
     return cloud
 
 
-_read = partial(read_parts, _cloud)
+_read = partial(read_parts, _cloud, MAX_UNPACKED_BYTES)
 POINT_FILES = Source("folders", "point clouds (.xyz, .ply, .npy)", _claim, _scan, _read)
 FLAT_POINT_FILES = Source("flat", "point clouds without classes", _claim, partial(_scan, labelled=False), _read)

@@ -11,6 +11,13 @@ from prep.errors import Reject
 from prep.storage.folder import Bytes, Folder, Span
 
 MAX_SAMPLE_BYTES = 1 << 30
+"""For bytes that are used as they are read. A worker has about 2 GB, and holds one sample while it reads the next."""
+
+MAX_UNPACKED_BYTES = 512 << 20
+"""For what is decompressed or parsed, and so is in memory up to three times."""
+
+MAX_RECORD_BYTES = 128 << 20
+"""For a Parquet cell or a TFRecord record, which their libraries copy several times."""
 
 _GAP = 4096
 """Neighbours at most this far apart, as with an archive's headers between them, share a request."""
@@ -18,8 +25,8 @@ _GAP = 4096
 REQUEST_BYTES = 4 << 20
 
 
-def too_large(size: int) -> Reject:
-    return Reject("too large", f"{size:,} bytes, where the limit is {MAX_SAMPLE_BYTES:,}")
+def too_large(size: int, limit: int = MAX_SAMPLE_BYTES) -> Reject:
+    return Reject("too large", f"{size:,} bytes, where the limit is {limit:,}")
 
 
 def packed_samples(file: dict[str, Any], offsets: ArrayLike, sizes: ArrayLike, **columns: Any) -> pa.Table:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
-from prep.sources.ranges import MAX_SAMPLE_BYTES, read_ranges, too_large
+from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
 from prep.storage.folder import Bytes, Folder, check_version
 
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
@@ -70,10 +70,10 @@ def read_packed(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes 
             check_version(folder, name, version)
             last, data = (0, 0), b""
             for row, (_, _, offset, size) in own:
-                if size <= MAX_SAMPLE_BYTES and (offset, size) != last:  # Links in a tar share their bytes.
+                if size <= MAX_UNPACKED_BYTES and (offset, size) != last:  # Links in a tar share their bytes.
                     if offset != sum(last):
                         stream.seek(offset)
                     last, data = (offset, size), stream.read(size)
                     if len(data) < size:
                         raise EOFError
-                yield row, data if size <= MAX_SAMPLE_BYTES else too_large(size)
+                yield row, data if size <= MAX_UNPACKED_BYTES else too_large(size, MAX_UNPACKED_BYTES)

@@ -1,59 +1,118 @@
 """tar archives, plain or compressed, WebDataset's among them. A plain one is read by byte range."""
 
+import json
 import posixpath
 import tarfile
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from prep.errors import PrepError
-from prep.sources.archive import Members, member_keys, scan_archives, tidy_name
+from prep.errors import PrepError, Reject
+from prep.sources.archive import MAX_SIDECAR_BYTES, Members, is_sidecar, member_keys, scan_archives, tidy_name
 from prep.sources.input import Input, named
+from prep.sources.ranges import MAX_UNPACKED_BYTES, too_large
 from prep.sources.source import Found, Sample, Source
 from prep.sources.streams import read_packed, scan_each, unpacked
-from prep.storage.folder import Folder
+from prep.sources.tar_headers import headers
+from prep.storage.folder import Bytes, Folder
+
+_MOST_LINKS = 40
+"""In one path, as on Linux."""
 
 
-class _Strict(tarfile.TarInfo):
-    """`tarfile` takes a damaged header, or a cut between two members, for the end of the archive."""
+class _Content(NamedTuple):
+    """Where a regular member's bytes lie in the archive."""
 
-    @classmethod
-    def fromtarfile(cls, archive: Any) -> Any:
-        try:
-            member = super().fromtarfile(archive)
-        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            archive.ended = True
-            raise
-        except tarfile.HeaderError as error:
-            if str(error) == "empty header" and getattr(archive, "ended", False):
-                raise
-            raise tarfile.ReadError(error) from None
-        archive.ended = False
-        return member
+    offset: int
+    size: int
+    full_size: int
+    pieces: list[tuple[int, int]] | None = None
+    """Of a sparse member, the position and size of each stored piece. Zeros lie between them."""
+
+
+_NOWHERE = _Content(0, 0, 0)
+_Entries = dict[str, _Content | str]
+"""By name, a member's content or a symbolic link's text, as unpacking the archive would leave them."""
 
 
 def _members(folder: Folder, file: dict[str, Any]) -> pa.Table:
     place = f"{folder.uri}/{file['file']}"
-    members, links = Members(place), {}
+    entries: _Entries = {}
+    texts: dict[int, bytes] = {}
+    links, count = set(), 0
     with unpacked(folder, file["file"]) as stream:
         try:
-            archive: Any = tarfile.TarFile(fileobj=stream, tarinfo=_Strict, ignore_zeros=True)
-            while member := archive.next():
-                archive.members.clear()
-                if member.issym() or member.islnk():
-                    start = posixpath.dirname(member.name) if member.issym() else ""
-                    links[member.name] = tidy_name(posixpath.normpath(posixpath.join(start, member.linkname)))
-                elif member.isreg():  # The stream is at the member's first byte.
-                    members.add(
-                        member.name, (member.offset_data, member.size), member.size, partial(stream.read, member.size)
-                    )
+            for member, offset in headers(stream):
+                name = tidy_name(member.pax_headers.get("GNU.sparse.name", member.name))
+                if member.issym():
+                    entries[name] = member.linkname
+                elif member.islnk():  # It keeps what its target holds now, even if that is replaced later.
+                    entries[name] = entries.get(tidy_name(posixpath.normpath(member.linkname)), _NOWHERE)
+                elif member.isreg():
+                    entries[name] = content = _content(member, offset)
+                    if is_sidecar(name) and member.size <= MAX_SIDECAR_BYTES:
+                        texts[offset] = stream.read(content.size)
+                else:
+                    continue
+                count += 1
+                if not member.isreg():
+                    links.add(name)
         except tarfile.TarError as error:
             raise PrepError(f"{place} is cut off, damaged or not a tar archive ({error}). Copy it again.") from None
-    for name, target in links.items():
-        members.add(name, members.images.get(target, (0, 0)), 0, lambda: b"")
-    return members.table(file)
+    # Samples that share their bytes keep this order: the member itself, and then its links.
+    contents = {name: _follow(entries, name) for name in sorted(entries, key=links.__contains__)}
+    linked = {contents[name][:3] for name in links if is_sidecar(name)} - {_NOWHERE[:3]}
+    if unread := sorted(where for where in linked if where[0] not in texts and where[2] <= MAX_SIDECAR_BYTES):
+        with unpacked(folder, file["file"]) as stream:  # Their targets are not named as sidecars.
+            for offset, size, _ in unread:
+                stream.seek(offset)
+                texts[offset] = stream.read(size)
+
+    def text(content: _Content) -> bytes | None:
+        stored = texts.get(content.offset)
+        return stored if stored is None or content.pieces is None else _filled(stored, *content[2:])
+
+    members = Members(place, replaced=count - len(contents))
+    for name, content in contents.items():
+        members.add(name, content[:2], content.full_size, partial(text, content))
+    table = members.table(file)
+    if sparse := {c.offset: json.dumps(c[2:]) for c in contents.values() if c.pieces is not None}:
+        maps = pa.array(map(sparse.get, table["offset"].to_pylist()), pa.large_string())
+        return table.append_column("sparse", maps) if maps.null_count < len(maps) else table
+    return table
+
+
+def _content(member: Any, offset: int) -> _Content:
+    if member.sparse is None:
+        return _Content(offset, member.size, member.size)
+    pieces = [(at, size) for at, size in member.sparse if size]
+    stored = sum(size for _, size in pieces)
+    if stored > member.size or not all(0 <= at < at + size <= member.size for at, size in pieces):
+        raise tarfile.ReadError(f"the pieces of {member.name} don't fit its size")
+    return _Content(offset, stored, member.size, pieces)
+
+
+def _follow(entries: _Entries, path: str) -> _Content:
+    """What a path leads to through symbolic links, those to folders too."""
+    for _ in range(_MOST_LINKS):
+        link, rest = path, ""
+        while link and link not in entries:
+            link, _, last = link.rpartition("/")
+            rest = f"/{last}{rest}"
+        if not isinstance(target := entries.get(link, _NOWHERE), str):
+            return _NOWHERE if rest else target
+        path = tidy_name(posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest))
+    return _NOWHERE
+
+
+def _filled(stored: Bytes, full_size: int, pieces: Any) -> bytes:
+    """A sparse member's bytes, with zeros in its holes."""
+    whole, rest = bytearray(full_size), memoryview(stored)
+    for at, size in pieces:
+        whole[at : at + size], rest = rest[:size], rest[size:]
+    return bytes(whole)
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
@@ -62,7 +121,14 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
 
 def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
     keys = member_keys(samples)
+    maps = samples["sparse"].to_pylist() if "sparse" in samples.column_names else None
     for row, data in read_packed(folder, samples):
+        if maps and maps[row] and not isinstance(data, Reject):
+            full_size, pieces = json.loads(maps[row])
+            fits = full_size <= MAX_UNPACKED_BYTES
+            data = _filled(data, full_size, pieces) if fits else too_large(full_size, MAX_UNPACKED_BYTES)
+        elif not data and not samples["offset"][row].as_py():
+            data = Reject("broken link")
         yield Sample(row, keys[row], data)
 
 

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
-from prep.sources.ranges import MAX_SAMPLE_BYTES
+from prep.sources.ranges import MAX_RECORD_BYTES
 from prep.sources.streams import unpacked
 from prep.storage.folder import Bytes, Folder
 
@@ -82,6 +82,11 @@ def records(folder: Folder, name: str) -> Iterator[tuple[int, bytes]]:
             size = _size(head) if len(head) == HEAD_BYTES else 1
             if size is None:
                 raise PrepError(f"{folder.uri}/{name} is damaged, or is not TFRecord: no record starts at byte {at:,}.")
+            if size > MAX_RECORD_BYTES:
+                raise PrepError(
+                    f"The record at byte {at:,} of {folder.uri}/{name} has {size:,} bytes, where the limit is "
+                    f"{MAX_RECORD_BYTES:,}. Write the file again without it."
+                )
             if len(record := stream.read(size)) < size:
                 raise EOFError
             yield at + HEAD_BYTES, record
@@ -100,7 +105,7 @@ def records_in(run: Bytes) -> Iterator[bytes]:
 @lru_cache(maxsize=256)
 def _size(head: bytes) -> int | None:
     size = int.from_bytes(head[:8], "little") + 4
-    return size if masked_crc(head[:8]) == head[8:] and size <= MAX_SAMPLE_BYTES else None
+    return size if masked_crc(head[:8]) == head[8:] else None
 
 
 def packed_features(record: Bytes) -> dict[str, bytes]:

@@ -1,6 +1,9 @@
 """TFRecord files with one `Example` for each step, grouped by sequence_id and ordered by sequence_index."""
 
+import posixpath
+import re
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,7 +15,7 @@ from prep.errors import PrepError, Reject
 from prep.sources import tf_example
 from prep.sources.input import Input
 from prep.sources.parts import Part, read_parts, samples_of_parts
-from prep.sources.ranges import REQUEST_BYTES, packed_samples
+from prep.sources.ranges import MAX_UNPACKED_BYTES, REQUEST_BYTES, packed_samples
 from prep.sources.source import Found, Source
 from prep.sources.splits import each_split
 from prep.sources.steps import first_step, step_problem
@@ -36,8 +39,11 @@ def _value(packed: bytes) -> Any:
 
 @lru_cache(maxsize=1 << 14)
 def _single(packed: bytes) -> Any:
-    value = np.asarray(_value(packed)).item()
-    return value.decode() if isinstance(value, bytes) else value
+    """A feature's one number or text. None if it has none, or several."""
+    value = _value(packed)
+    if isinstance(value, bytes):
+        return value.rstrip(b"\0").decode(errors="backslashreplace") or None
+    return value.item() if value.size == 1 else None
 
 
 def _steps(folder: Folder, file: dict[str, Any]) -> pa.Table:
@@ -46,14 +52,16 @@ def _steps(folder: Folder, file: dict[str, Any]) -> pa.Table:
         start, size = offset - HEAD_BYTES, HEAD_BYTES + len(record)
         try:
             features = tf_example.packed_features(record)
-            rows.append((start, size, str(_single(features[_EPISODE])), int(_single(features[_STEP]))))
+            episode, step = _single(features.get(_EPISODE, b"")), _single(features.get(_STEP, b""))
         except Reject:
             rows.append((start, size, None, None))
-        except (KeyError, ValueError):
+            continue
+        if episode is None or not (isinstance(step, int) or re.fullmatch(r"\d{1,18}(\.0)?", str(step))):
             raise PrepError(
                 f"Record {len(rows)} of {folder.uri}/{file['file']} lacks a single {_EPISODE} and {_STEP}. "
                 f"It has {', '.join(features)}."
-            ) from None
+            )
+        rows.append((start, size, str(episode), int(step)))
     offsets, sizes, episodes, steps = zip(*rows, strict=True) if rows else [()] * 4
     return packed_samples(
         file, offsets, sizes, episode=pa.array(episodes, pa.string()), step=pa.array(steps, pa.int64())
@@ -63,27 +71,62 @@ def _steps(folder: Folder, file: dict[str, Any]) -> pa.Table:
 def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
     def scan(own: pa.Table) -> Found:
         records = scan_each(input.folder, own, partial(_steps, input.folder))
-        episodes: dict[str, list[_Step]] = defaultdict(list)
-        doubtful: set[str | None] = set()
+        by_id: dict[str, list[_Step]] = defaultdict(list)
+        doubtful: set[_Step | None] = set()
         last = None
         names, *places = (records[name].to_numpy().tolist() for name in ("episode", *Part._fields[1:]))
-        for episode, step in zip(names, zip(records["step"].to_pylist(), *places, strict=True), strict=True):
-            if episode is None:  # Its episode is unknown. If it was a last step, no gap would show.
+        for id, step in zip(names, zip(records["step"].to_pylist(), *places, strict=True), strict=True):
+            if id is None:  # Its episode is unknown. If it was a last step, no gap would show.
                 doubtful.add(last)
             else:
-                episodes[last := episode].append(step)
-        numbers = {episode: sorted(step[0] for step in steps) for episode, steps in episodes.items()}
-        first, samples = first_step(numbers.values()), []
-        for episode, steps in episodes.items():
-            problem = _DOUBTFUL if episode in doubtful else step_problem(numbers[episode], first, _STEP)
-            samples.append((f"{steps[0][1]}#{episode}", _runs(sorted(steps)), problem))
+                by_id[id].append(last := step)
+        first = first_step([step[0] for step in steps] for steps in by_id.values())
+        place = {file: number for number, file in enumerate(own["file"].to_pylist())}
+        episodes = [(id, steps) for id, shared in by_id.items() for steps in _episodes(input, id, shared, first)]
+        episodes.sort(key=lambda episode: (place[episode[1][0][1]], episode[1][0][2]))
+        samples = []
+        for id, steps in episodes:
+            problem = _problem(steps, first) if doubtful.isdisjoint(steps) else _DOUBTFUL
+            samples.append((f"{steps[0][1]}#{id}", _runs(sorted(steps)), problem))
         table = samples_of_parts(samples)
         if "block" in records.column_names:
-            starts = pa.array([steps[0][1] for steps in episodes.values()], pa.string())
+            starts = pa.array([steps[0][1] for _, steps in episodes], pa.string())
             table = table.append_column("block", starts.dictionary_encode().indices)
         return Found(table, own, ordered=True)
 
     return each_split(input, files, scan)
+
+
+def _problem(steps: list[_Step], first: int) -> str | None:
+    return step_problem(sorted(step[0] for step in steps), first, _STEP)
+
+
+def _grouped(steps: list[_Step], by: Callable[[str], str]) -> list[list[_Step]]:
+    """The steps, by a function of their file's name."""
+    groups = defaultdict(list)
+    for step in steps:
+        groups[by(step[1])].append(step)
+    return list(groups.values())
+
+
+def _episodes(input: Input, id: str, steps: list[_Step], first: int) -> Iterator[list[_Step]]:
+    """The episodes among the steps that share one id. Each folder, and even each file, may count its ids anew."""
+    if not _problem(steps, first):  # They fit together with no gap and no overlap.
+        yield steps
+        return
+    for in_folder in _grouped(steps, posixpath.dirname):
+        in_files = _grouped(in_folder, str)
+        begin = [own[0][1] for own in in_files if min(own)[0] <= first]
+        if len(begin) < 2:
+            yield in_folder
+        elif len(begin) == len(in_files):
+            yield from in_files
+        else:
+            later = next(own[0][1] for own in in_files if own[0][1] not in begin)
+            raise PrepError(
+                f"In {input.uri}, {begin[0]} and {begin[1]} each begin an episode with {_EPISODE} {id}, so the steps "
+                f"with that id in {later} could belong to either. Put each recording's files in a folder of their own."
+            )
 
 
 def _runs(steps: list[_Step]) -> list[Part]:
@@ -104,10 +147,11 @@ def _alike(packed: list[bytes]) -> NDArray[Any] | None:
     first = _value(packed[0])
     if not isinstance(first, np.ndarray) or not first.size or len(set(map(len, packed))) > 1:
         return None
-    head, table = len(packed[0]) - first.nbytes, np.frombuffer(b"".join(packed), np.uint8).reshape(len(packed), -1)
-    if not packed[0].endswith(first.tobytes()) or (table[:, :head] != table[0, :head]).any():
+    head = packed[0][: -first.nbytes]
+    if not packed[0].endswith(first.tobytes()) or not all(step.startswith(head) for step in packed):
         return None
-    return table[:, head:].copy().view(first.dtype).reshape(-1, *first.shape)
+    numbers = b"".join([memoryview(step)[len(head) :] for step in packed])
+    return np.frombuffer(numbers, first.dtype).reshape(-1, *first.shape)
 
 
 def _field(name: str, packed: list[bytes]) -> Any:
@@ -134,5 +178,5 @@ def _episode(runs: list[tuple[int, Bytes]]) -> dict[str, Any]:
 
 
 TFRECORD_EPISODES = Source(
-    "tfrecord", "episodes in TFRecord files", claim_records, _scan, partial(read_parts, _episode)
+    "tfrecord", "episodes in TFRecord files", claim_records, _scan, partial(read_parts, _episode, MAX_UNPACKED_BYTES)
 )

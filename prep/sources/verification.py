@@ -12,7 +12,7 @@ import pyarrow as pa
 from prep.errors import PrepError
 from prep.sources.input import Input, named
 from prep.sources.pairs import as_pairs
-from prep.sources.ranges import MAX_SAMPLE_BYTES, packed_samples
+from prep.sources.ranges import MAX_UNPACKED_BYTES, packed_samples
 from prep.sources.source import Found, Sample, Source
 from prep.storage.folder import Folder, Span
 
@@ -30,7 +30,10 @@ class _Inert:
 
     def content(self) -> bytes:
         """An array's bytes come last in its state, or first where pickle's protocol 5 passes them."""
-        return bytes(next(part for part in self.parts[::-1] if isinstance(part, bytes | bytearray)))
+        for part in self.parts[::-1]:
+            if isinstance(part, bytes | bytearray):
+                return bytes(part)
+        raise pickle.UnpicklingError("an array has no content")
 
 
 def _latin1(text: str = "", encoding: str = "") -> bytes:
@@ -53,21 +56,42 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and nothing in it is allowed to run")
 
 
-def _load(folder: Folder, name: str, size: int, version: int) -> tuple[list[bytes], list[bool]]:
-    place = f"{folder.uri}/{name}"
-    if size > 2 * MAX_SAMPLE_BYTES - 4096:
-        raise PrepError(f"{place} has {size:,} bytes, and a verification set may have 2 GB.")
-    data = bytes(folder.read_span(Span(name, 0, size, version)))
+def _unpickled(data: bytes) -> Any:
     try:
         # The unpickler would set aside as much memory as a length or a memo index asks for.
-        if any(op.name.endswith("PUT") and int(arg or 0) > size for op, arg, _ in pickletools.genops(data)):
+        if any(op.name.endswith("PUT") and int(arg or 0) > len(data) for op, arg, _ in pickletools.genops(data)):
             raise pickle.UnpicklingError("its memo is out of range")
-        images, flags = _Unpickler(io.BytesIO(data), encoding="bytes").load()
-        images = [image.content() if isinstance(image, _Inert) else bytes(memoryview(image).obj) for image in images]
-        if isinstance(flags, _Inert):
-            flags = np.frombuffer(flags.content(), np.uint8).reshape(len(images) // 2, -1).any(axis=1).tolist()
-        same = [any(flag.content()) if isinstance(flag, _Inert) else bool(int(flag)) for flag in flags]
+        return _Unpickler(io.BytesIO(data), encoding="bytes").load()
+    except MemoryError:
+        raise
     except Exception as error:  # Unpickling bad bytes can raise nearly anything.
+        raise pickle.UnpicklingError(error) from None
+
+
+def _images_and_flags(loaded: Any) -> tuple[list[bytes], list[bool]]:
+    same: Any
+    match loaded:
+        case [[*files], _Inert() as flags] if len(files) > 1 and not len(flags.content()) % (len(files) // 2):
+            same = np.frombuffer(flags.content(), np.uint8).reshape(len(files) // 2, -1).any(axis=1).tolist()
+        case [[*files], [*each]] if all(isinstance(flag, _Inert | int | float) for flag in each):
+            same = [any(flag.content()) if isinstance(flag, _Inert) else bool(flag) for flag in each]
+        case _:
+            raise pickle.UnpicklingError("it holds something else")
+    if not all(isinstance(file, _Inert | bytes | bytearray) for file in files):
+        raise pickle.UnpicklingError("its images are not bytes")
+    return [file.content() if isinstance(file, _Inert) else bytes(file) for file in files], same
+
+
+def _load(folder: Folder, name: str, size: int, version: int) -> tuple[list[bytes], list[bool]]:
+    place = f"{folder.uri}/{name}"
+    if size > MAX_UNPACKED_BYTES:
+        raise PrepError(
+            f"{place} has {size:,} bytes, and a verification set may have {MAX_UNPACKED_BYTES:,}. Split it."
+        )
+    data = bytes(folder.read_span(Span(name, 0, size, version)))
+    try:
+        images, same = _images_and_flags(_unpickled(data))
+    except pickle.UnpicklingError as error:
         raise PrepError(f"{place} is not a verification set, which is a pickle of images and flags: {error}.") from None
     if len(images) != 2 * len(same):
         raise PrepError(f"{place} has {len(images):,} images for {len(same):,} pairs. Copy it again.")

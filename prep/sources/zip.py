@@ -4,15 +4,17 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
 from prep.sources.archive import Members, member_keys, scan_archives
 from prep.sources.input import Input, named
-from prep.sources.ranges import MAX_SAMPLE_BYTES, read_ranges, too_large
+from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
 from prep.sources.source import Found, Sample, Source
 from prep.sources.streams import scan_each
 from prep.storage.folder import Bytes, Folder
@@ -21,35 +23,60 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FACTS = ("method", "packed_size", "full_size", "crc")
 
 
+@contextmanager
+def _explained(place: str) -> Iterator[None]:
+    """For calls to `zipfile` alone."""
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+        raise _damaged(place, error) from None
+
+
+def _damaged(place: str, finding: object) -> PrepError:
+    return PrepError(f"{place} is cut off, damaged or not a zip archive ({finding}). Copy it again.")
+
+
 def _members(folder: Folder, file: dict[str, Any]) -> pa.Table:
     place = f"{folder.uri}/{file['file']}"
     members = Members(place, *_FACTS)
-    try:
-        with folder.open(file["file"]) as stream, zipfile.ZipFile(stream) as archive:
-            found = sorted(archive.infolist(), key=lambda member: member.header_offset)
-            for member, end in zip(found, [*(m.header_offset for m in found[1:]), archive.start_dir], strict=False):
-                if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                    raise PrepError(
-                        f"{member.filename} in {place} has a password or a rare compression. Zip it plainly."
-                    )
-                if not 0 <= member.header_offset < end <= file["size"]:
-                    raise zipfile.BadZipFile("its members overlap")
-                if not member.is_dir():
-                    facts = member.compress_type, member.compress_size, member.file_size, member.CRC
-                    where = member.header_offset, end - member.header_offset
-                    members.add(_name(member), (*where, *facts), member.file_size, partial(archive.read, member))
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-        raise PrepError(f"{place} is cut off, damaged or not a zip archive ({error}). Copy it again.") from None
+
+    def read(member: zipfile.ZipInfo) -> bytes:
+        with _explained(place), archive.open(member) as content:
+            return content.read(member.file_size)
+
+    with folder.open(file["file"]) as stream:
+        with _explained(place):
+            archive = zipfile.ZipFile(stream)
+        found = sorted(archive.infolist(), key=lambda member: member.header_offset)
+        starts = [member.header_offset for member in found]
+        if not all(0 <= start < end for start, end in pairwise([*starts, file["size"] - _LOCAL_HEADER.size])):
+            raise _damaged(place, "its members overlap")
+        ends = [*starts[1:], _end_of_last(stream, found[-1], file["size"])] if found else []
+        for member, end in zip(found, ends, strict=True):
+            if member.flag_bits & 0x61 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise PrepError(f"{member.filename} in {place} has a password or a rare compression. Zip it plainly.")
+            if not member.filename.endswith("/"):
+                facts = member.compress_type, member.compress_size, member.file_size, member.CRC
+                where = member.header_offset, end - member.header_offset
+                members.add(_name(member), (*where, *facts), member.file_size, partial(read, member))
     return members.table(file)
+
+
+def _end_of_last(stream: BinaryIO, member: zipfile.ZipInfo, size: int) -> int:
+    """Where the archive's directory begins: after the last member's data, and any descriptor of up to 24 bytes."""
+    stream.seek(member.header_offset)
+    _, name, extra = _LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))
+    end: int = min(size, member.header_offset + _LOCAL_HEADER.size + name + extra + member.compress_size)
+    stream.seek(end)
+    return end + max(0, stream.read(28).find(b"PK\x01\x02"))
 
 
 def _name(member: zipfile.ZipInfo) -> str:
     """macOS and Linux write UTF-8 without setting the flag for it, which `zipfile` then reads as code page 437."""
-    return (
-        member.filename
-        if member.flag_bits & 0x800
-        else member.filename.encode("cp437").decode(errors="backslashreplace")
-    )
+    if not member.flag_bits & 0x800:
+        with suppress(UnicodeEncodeError):  # From Python 3.12, the name may come from a Unicode extra field.
+            return member.filename.encode("cp437").decode(errors="backslashreplace")
+    return member.filename
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
@@ -57,8 +84,8 @@ def _scan(input: Input, files: pa.Table) -> dict[str, Found]:
 
 
 def _content(member: Bytes, method: int, packed_size: int, full_size: int, crc: int) -> Bytes | Reject:
-    if full_size > MAX_SAMPLE_BYTES:
-        return too_large(full_size)
+    if method and full_size > MAX_UNPACKED_BYTES:
+        return too_large(full_size, MAX_UNPACKED_BYTES)
     try:
         _, name, extra = _LOCAL_HEADER.unpack_from(member)
         data = memoryview(member)[_LOCAL_HEADER.size + name + extra :][:packed_size]
