@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from prep.errors import PrepError, Reject, Unusable
 from prep.format.arrays import decode_array, encode_array, encode_jpegs
 from prep.format.columns import Column
-from prep.format.statistics import Statistics, measure
-from prep.kernels import Convert
+from prep.format.statistics import Statistics, measure, merge
+from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert
 from prep.kernels.images import Images
 from prep.kernels.user_function import UserFunction
 from prep.settings import check_settings
@@ -29,11 +29,14 @@ Episode = Mapping[str, NDArray[Any] | list[Any]]
 _PROBES = 5
 """Fields and shapes are those of most of the first episodes, so that one bad one does not condemn the rest."""
 
+_PROBE_BYTES = 256 << 20
+"""Those are in memory together, so large ones are fewer."""
+
 _LARGE = 65504
 """A field with such values, as timestamps have, would lose its detail in the cast."""
 
 _MOST_MEASURED = 4096
-_MOST_ROW_BYTES = 1 << 30
+_MEASURED_AT_ONCE = 1 << 24
 _RESERVED = ("steps", "key", "length", "mask", "goal", "episode", "start")
 
 
@@ -88,37 +91,42 @@ class Episodes:
         self.frames.warm_up()
 
     def settle(self, first: Iterator[Episode]) -> _Settled:
-        episodes = list(islice(first, _PROBES))
+        episodes, sizes = [], []
+        for episode in first:
+            episodes.append(episode)
+            sizes.append(sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in episode.values()))
+            if len(episodes) == _PROBES or sum(sizes) > _PROBE_BYTES:
+                break
         if not episodes:
-            raise Unusable("neither it nor any episode before it can be read.")
-        arrays = _usual(
-            [
-                [n for n, v in e.items() if not isinstance(v, list) and v.ndim and v.dtype.kind in "biuf"]
-                for e in episodes
-            ]
-        )
-        cameras = _usual([[name for name, value in e.items() if isinstance(value, list)] for e in episodes])
-        for flag, asked, found in (("fields", self.fields, arrays), ("cameras", self.cameras, cameras)):
+            raise Unusable(
+                "neither it nor any episode before it can be read: each is damaged, incomplete or too large."
+            )
+        all_arrays, all_cameras = list(map(_array_names, episodes)), list(map(_camera_names, episodes))
+        for flag, asked, each in (("fields", self.fields, all_arrays), ("cameras", self.cameras, all_cameras)):
+            found = dict.fromkeys(name for names in each for name in names)
             if unknown := [name for name in asked or () if name not in found]:
-                raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {', '.join(found) or 'none'}.")
+                have = ", ".join(found) or "none"
+                raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {have}.")
+        arrays, cameras = _usual(all_arrays), _usual(all_cameras)
         fields, results = self.fields or tuple(arrays), []
         for episode in episodes:
             with suppress(Reject):
                 results.append(self._stored(episode, fields))
-        forms = _usual([[(name, a.dtype.name, a.shape[1:]) for name, a in result.items()] for result in results])
+        forms = _usual([[(name, _kind(a), a.shape[1:]) for name, a in result.items()] for result in results])
         by_name: dict[str, Column] = {}
-        for name, dtype, shape in forms:
-            by_name.setdefault(name, Column(name, "array", dtype, (-1, *shape)))
+        for name, kind, shape in forms:  # One episode with values too large for the cast widens the column.
+            dtype = np.result_type(*(r[name].dtype for r in results if name in r and _kind(r[name]) == kind))
+            by_name.setdefault(name, Column(name, "array", dtype.name, (-1, *shape)))
         columns = list(by_name.values())
         kernels = {
             name: self.frames.settle(frame for e in episodes for frame in e.get(name, ()))
             for name in (cameras if self.cameras is None else self.cameras)
         }
         limits = self._limits(columns, list(kernels))
-        sizes = [sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in e.values()) for e in episodes]
         steps = sum(len(next(iter(result.values()))) for result in results) / len(results)
         step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
-        return _Settled(self, fields, tuple(columns), limits, kernels, steps * step / max(1, sum(sizes) / len(sizes)))
+        growth, large = steps * step / max(1, sum(sizes) / len(sizes)), max(steps * step, *sizes) > LARGE_ROW_BYTES
+        return _Settled(self, fields, tuple(columns), limits, kernels, growth, steps * step, large)
 
     def _limits(self, columns: list[Column], cameras: list[str]) -> dict[str, Any]:
         """The bounds that apply, once the columns are known to be sound."""
@@ -134,9 +142,9 @@ class Episodes:
     def _stored(self, episode: Episode, fields: Sequence[str]) -> Arrays:
         def cast(values: Any) -> NDArray[Any]:
             array = np.asarray(values)
-            if array.dtype.kind != "f" or (array.size and np.abs(array).max() >= _LARGE):
+            if array.dtype.kind != "f":
                 return array
-            return array.astype(self.cast, copy=False)
+            return array.astype(np.promote_types(array.dtype, self.cast) if _is_large(array) else self.cast, copy=False)
 
         if lacking := [name for name in fields if not isinstance(episode.get(name), np.ndarray)]:
             raise Reject("missing field", lacking[0])
@@ -164,10 +172,14 @@ class _Settled:
     limits: dict[str, Any]
     cameras: dict[str, Images]
     growth: float
+    usual_bytes: float
+    """The mean stored size of the first episodes. A compressed file's own size says little of that."""
+    large: bool
+    """Whether the first episodes are too large for several threads to hold a shard each."""
 
     @property
     def threaded(self) -> bool:
-        return self.asked.threaded
+        return self.asked.threaded and not self.large
 
     def columns(self) -> tuple[Column, ...]:
         frames = []
@@ -178,19 +190,20 @@ class _Settled:
         return *self.arrays, *frames, Column("steps", "number", "int64", counted=True)
 
     def row_bytes(self, sample_bytes: float) -> float:
-        return sample_bytes * max(1, self.growth) * 1.5
+        return max(sample_bytes * max(1, self.growth) * 1.5, self.usual_bytes)
 
     def seconds(self, sample_bytes: float) -> float:
         return 1e-3 + 12e-9 * sample_bytes
 
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
-        return {
-            column.name: measure(
-                np.concatenate([decode_array(v, column.dtype, column.shape) for v in values[column.name]])
-            )
-            for column in self.arrays
-            if values[column.name] and 0 < np.prod(column.shape[1:]) <= _MOST_MEASURED
-        }
+        found = {}
+        for column in self.arrays:
+            if values[column.name] and 0 < (width := int(np.prod(column.shape[1:]))) <= _MOST_MEASURED:
+                steps = np.concatenate([decode_array(v, column.dtype, column.shape) for v in values[column.name]])
+                at_once = _MEASURED_AT_ONCE // width  # They are measured as float64.
+                parts = [measure(steps[start : start + at_once]) for start in range(0, len(steps), at_once)]
+                found[column.name] = merge(parts) if len(parts) > 1 else parts[0]
+        return found
 
     def converter(self, figures: Counter[str]) -> Convert:
         converters = {name: kernel.converter(figures) for name, kernel in self.cameras.items()}
@@ -198,11 +211,13 @@ class _Settled:
         def convert(episode: Episode, measure: bool) -> tuple[Any, ...]:
             arrays = self.asked._stored(episode, self.fields)
             steps = _steps({**arrays, **{name: episode.get(name, []) for name in self.cameras}})
-            values = [encode_array(self._validated(column, arrays)) for column in self.arrays]
+            size = sum(array.nbytes for array in arrays.values())
+            _check_row(size + steps * sum(k.row_bytes(0) for k in self.cameras.values() if k.encoding == "raw"))
+            checked = [self._validated(column, arrays) for column in self.arrays]
+            self._check_nothing_is_dropped(episode, arrays)
+            values = [encode_array(_narrowed(*pair)) for pair in zip(checked, self.arrays, strict=True)]
             shown = range(min(steps // 2, 32), steps, 64)
             for name, kernel in self.cameras.items():
-                if steps * kernel.row_bytes(0) > _MOST_ROW_BYTES:
-                    raise Unusable(f"its {steps:,} frames would take over 1 GB. Store them smaller, or as jpeg.")
                 frames: list[Any] = []
                 for step, frame in enumerate(episode[name]):
                     try:
@@ -211,10 +226,30 @@ class _Settled:
                         raise Reject(
                             f"frame {reject.reason}", f"{name}, step {step}. {reject.detail}".strip()
                         ) from None
+                    _check_row(size := size + _size(frames[-1]))
                 values.append(encode_jpegs(frames) if kernel.encoding == "jpeg" else encode_array(np.stack(frames)))
             return *values, steps
 
         return convert
+
+    def _check_nothing_is_dropped(self, episode: Episode, arrays: Arrays) -> None:
+        """The columns come from the first episodes, so this one may have more."""
+        for flag, asked, kept, found in (
+            ("fields", self.asked.fields, self.fields, _array_names(episode)),
+            ("cameras", self.asked.cameras, tuple(self.cameras), _camera_names(episode)),
+        ):
+            if asked is None and (new := [name for name in found if name not in kept]):
+                raise Unusable(
+                    f"it has {', '.join(new)}, which most of the first episodes lack. To store every episode without "
+                    f"that, pass {shlex.join([f'--{flag}', *kept, '--overwrite'])}. To keep it, prepare the episodes "
+                    "that have it as a data set of their own."
+                )
+        if new := [name for name in arrays if all(name != column.name for column in self.arrays)]:
+            raise Unusable(
+                f"it gives {', '.join(new)}, which most of the first episodes did not give, or not in one shape and "
+                "type. Have a transform return the same fields for every episode, or leave it out of --fields, and "
+                "pass --overwrite."
+            )
 
     def _validated(self, column: Column, arrays: Arrays) -> NDArray[Any]:
         name = column.name
@@ -222,23 +257,69 @@ class _Settled:
             raise Reject("missing field", name)
         if array.shape[1:] != column.shape[1:]:
             raise Reject("unsteady shape", f"{name} has steps of shape {array.shape[1:]}, not {column.shape[1:]}")
-        if array.dtype.kind == np.dtype(column.dtype).kind == "f":
-            with np.errstate(over="ignore"):
-                array = array.astype(column.dtype, copy=False)
-        flat = array.reshape(len(array), -1)
         if array.dtype.kind not in "biuf":
             raise Reject("unsteady type", f"{name} is {array.dtype}, not {column.dtype}")
-        checks = {"not finite": np.isfinite(flat)}
+        flat = array.reshape(len(array), -1)
+        checks = {"not finite": np.isfinite(flat)} if array.dtype.kind == "f" else {}
         if array.dtype != column.dtype:
-            with np.errstate(invalid="ignore"):
-                checks["unsteady type"] = flat.astype(column.dtype) == flat
+            both_floats = array.dtype.kind == np.dtype(column.dtype).kind == "f"
+            if not (both_floats or (column.dtype in ("float16", "float32") and _is_large(array))):
+                checks["unsteady type"] = _survives(flat, column.dtype)
         if name in self.limits:
-            checks["over its limit"] = np.abs(flat.astype(np.float64)) < self.limits[name]
+            checks["over its limit"] = (flat < np.float64(self.limits[name])) & (flat > -np.float64(self.limits[name]))
         for reason, good in checks.items():
             if not good.all():
-                step, dimension = np.argwhere(~good)[0]
+                step, dimension = divmod(int(good.argmin()), flat.shape[1])
                 raise Reject(reason, f"{name}, step {step}, dimension {dimension}, value {flat[step, dimension]!s}")
-        return array.astype(column.dtype, copy=False)
+        return array
+
+
+def _narrowed(array: NDArray[Any], column: Column) -> NDArray[Any]:
+    """A sound array in its column's type. Values that are too large for that stop the job."""
+    if array.dtype != column.dtype and _is_large(array):
+        large = array[(array >= _LARGE) | (array <= -_LARGE)]
+        if len(lost := large[~_survives(large, column.dtype)]):
+            raise Unusable(
+                f"its {column.name} holds {lost[0]!s}, which would lose its detail as {column.dtype}, the type that "
+                "the first episodes gave that field. Pass --cast float64 --overwrite."
+            )
+    return array.astype(column.dtype, copy=False)
+
+
+def _survives(array: NDArray[Any], dtype: str) -> NDArray[np.bool_]:
+    """Which values are exactly the same in another type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        other = array.astype(dtype)
+        same: NDArray[np.bool_] = (other == array) & (other.astype(array.dtype) == array)
+    return same
+
+
+def _is_large(array: NDArray[Any]) -> bool:
+    """Whether any finite value is as large as `_LARGE`."""
+    if not array.size or -_LARGE < float(array.min()) <= float(array.max()) < _LARGE:
+        return False
+    return bool((np.isfinite(array) & ((array >= _LARGE) | (array <= -_LARGE))).any())
+
+
+def _kind(array: NDArray[Any]) -> str:
+    """The array's type, with all floats as one."""
+    return "float" if array.dtype.kind == "f" else str(array.dtype.name)
+
+
+def _check_row(size: float) -> None:
+    if size > MAX_ROW_BYTES:
+        raise Unusable(
+            f"it would take over {MAX_ROW_BYTES >> 20} MiB stored. Keep less with --fields or --cameras, or store "
+            "frames smaller or as jpeg, and pass --overwrite. Or cut the episode into shorter ones."
+        )
+
+
+def _array_names(episode: Episode) -> list[str]:
+    return [name for name, v in episode.items() if not isinstance(v, list) and v.ndim and v.dtype.kind in "biuf"]
+
+
+def _camera_names(episode: Episode) -> list[str]:
+    return [name for name, value in episode.items() if isinstance(value, list)]
 
 
 def _bound(name: str, bound: Any, columns: Mapping[str, Column]) -> Any:
