@@ -158,7 +158,12 @@ def test_a_gzip_stream_is_unpacked_twice(images, tmp_path, out, monkeypatch):
 def test_webdataset_files_are_carried_along(tmp_path, out, pack):
     files = {"a.cls": b"3\n", "a.jpg": swatch(1), "a.txt": "é cat".encode(), "b.input.png": swatch(2), "._a.jpg": b"x"}
     files |= {"c.jpg": swatch(3), "a.json": b'{"w": 1}', "b.cls": b"5", "other.npy": b""}
-    build(write(tmp_path / "in", {f"s.{'tar' if pack is tar else 'zip'}": pack(files)}), out, order="source")
+    build(
+        write(tmp_path / "in", {f"s.{'tar' if pack is tar else 'zip'}": pack(files)}),
+        out,
+        order="source",
+        max_rejects=1,
+    )
     assert [(row["label"], row["txt"], row["json"]) for row in rows(out)] == [(3, "é cat", '{"w": 1}'), (5, "", "")]
     manifest = prep.Dataset(out).manifest
     assert (manifest.rejects, manifest.passed_over) == ({"no label": 1}, 2)
@@ -188,7 +193,9 @@ def test_splits_inside_an_archive_or_in_archives_names(tmp_path):
 
 def test_a_zip_member_that_fails_its_checksum_is_a_reject(tmp_path, out):
     data = zipped({"1.bmp": swatch(1), "2.png": swatch(2) + b"tail"}, zipfile.ZIP_STORED).replace(b"tail", b"fail")
-    assert prep.Dataset(build(write(tmp_path / "in", {"a.zip": data}), out)).manifest.rejects == {"damaged": 1}
+    assert prep.Dataset(build(write(tmp_path / "in", {"a.zip": data}), out, max_rejects=1)).manifest.rejects == {
+        "damaged": 1
+    }
 
 
 @pytest.mark.parametrize("asked", [None, "Food"])
@@ -200,6 +207,7 @@ def test_hugging_face_classes_keep_their_numbers(tmp_path, out, asked):
         write(tmp_path / "in", {f"data/{split}-00000-of-00001.parquet": data for split in ("train", "test")}),
         out,
         label_column=asked,
+        max_rejects=1,
     )
     data = prep.Dataset(out / "test")
     assert (data.classes, data[0]["label"], data[0]["box"], data.manifest.rejects) == (
@@ -230,7 +238,9 @@ def test_tfrecord_tensors_features_and_checksums(tmp_path, out):
     pixels = noise(3, 5, 6)
     records = [tfrecord([{"image": p, "label": f"c{i}", "w": 0.5, "box": [1.0] * i}]) for i, p in enumerate(pixels)]
     records[1] = records[1].replace(pixels[1].tobytes(), pixels[0].tobytes())
-    data = prep.Dataset(build(write(tmp_path / "in", {"a.tfrec": b"".join(records)}), out, order="source"))
+    data = prep.Dataset(
+        build(write(tmp_path / "in", {"a.tfrec": b"".join(records)}), out, order="source", max_rejects=1)
+    )
     assert [(row["key"], data.classes[row["label"]], row["w"]) for row in data] == [
         ("a.tfrec#0", "c0", 0.5),
         ("a.tfrec#2", "c2", 0.5),

@@ -183,7 +183,7 @@ def test_bad_episodes_are_rejects_that_name_the_place(tmp_path, out):
     }
     source = write(play(tmp_path / "in"), files | {"states_and_ims/10/ims/4.jpg": frame(0, 0)[:-30]})
     (source / "states_and_ims/8/ims/5.jpg").unlink()
-    found = reasons(build(source, out, prep.Episodes(limits={"acts": [1.1, 1.5]})))
+    found = reasons(build(source, out, prep.Episodes(limits={"acts": [1.1, 1.5]}), max_rejects=1))
     expected = {
         0: "unsteady shape: obs",
         4: "over its limit: acts, step 2, dimension 1, value -1.5",
@@ -224,7 +224,7 @@ def test_tfrecord_steps_are_grouped_and_ordered_across_files(tmp_path, out, pack
     first = steps_of(0)[::-1] + two[:4] + three[:3] + three[4:]
     second = two[4:] + steps_of(1) + steps_of(5) + steps_of(5)[-1:]
     source = write(tmp_path / "in", {"a.tfrecords": pack(tfrecord(first)), "b.tfrecords": pack(tfrecord(second))})
-    data = prep.Dataset(build(source, out, prep.Episodes(), shard_rows=2))
+    data = prep.Dataset(build(source, out, prep.Episodes(), shard_rows=2, max_rejects=1))
     assert [row["key"] for row in data] == ["a.tfrecords#0", "a.tfrecords#2", "b.tfrecords#1"]
     assert all(np.allclose(data[1][name], fields(2, 9)[name]) for name in ("obs", "acts"))
     assert data[0]["img"][:, 0, 0, 0].tolist() == list(range(12))
@@ -234,7 +234,7 @@ def test_tfrecord_steps_are_grouped_and_ordered_across_files(tmp_path, out, pack
     ]
     expected = stored(out)
     shards(out)[0].unlink()
-    assert stored(build(source, out, prep.Episodes(), shard_rows=2)) == expected
+    assert stored(build(source, out, prep.Episodes(), shard_rows=2, max_rejects=1)) == expected
 
 
 @given(st.sampled_from(["float32", "float64", "uint8", "int64", "floats", "ints"]), st.data())
@@ -255,7 +255,12 @@ def test_steps_of_one_size_but_another_shape_are_not_stacked():
 def test_a_damaged_last_step_does_not_pass_for_a_shorter_episode(tmp_path, out):
     data = bytearray(tfrecord(steps_of(1)))
     data[-9] ^= 1
-    build(write(tmp_path / "in", {"a.tfrecords": bytes(data) + tfrecord(steps_of(3))}), out, prep.Episodes())
+    build(
+        write(tmp_path / "in", {"a.tfrecords": bytes(data) + tfrecord(steps_of(3))}),
+        out,
+        prep.Episodes(),
+        max_rejects=1,
+    )
     assert [row["steps"] for row in rows(out)] == [7] and list(reasons(out)) == ["a.tfrecords#1"]
 
 

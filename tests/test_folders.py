@@ -61,7 +61,7 @@ def test_links_are_followed_but_not_in_loops_and_a_dead_one_is_a_reject(tmp_path
     (source / "b").symlink_to(write(tmp_path / "elsewhere", {"2.png": swatch(2)}))
     (source / "a/up").symlink_to(source)
     (source / "a/dead.png").symlink_to(tmp_path / "nothing")
-    assert by_key(build(source, out)) == {"a/1.png": 0, "b/2.png": 1}
+    assert by_key(build(source, out, max_rejects=1)) == {"a/1.png": 0, "b/2.png": 1}
     assert prep.Dataset(out).manifest.rejects == {"broken link": 1}
 
 
@@ -155,7 +155,7 @@ def test_classes_from_reuses_a_list_and_refuses_strangers(tmp_path, out):
 
 def test_with_no_size_the_images_must_agree(tmp_path, out):
     source = write(tmp_path / "in", {"0.png": b"bad", "1.png": swatch(1, (5, 7)), "2.png": swatch(2, (5, 7))})
-    assert prep.Dataset(build(source, out))[0]["image"].shape == (7, 5, 3)
+    assert prep.Dataset(build(source, out, max_rejects=1))[0]["image"].shape == (7, 5, 3)
     with pytest.raises(prep.PrepError, match=r"3\.png: it is 8x8, but the first image is 5x7.*--width"):
         build(write(source, {"3.png": swatch(3)}), out, overwrite=True)
 

@@ -78,7 +78,7 @@ def test_a_quantity_is_not_rounded_into_a_class(source, out):
 
 
 def test_a_missing_file_or_label_is_a_reject(source, out):
-    build(write(source, {"l.csv": f"path,label\n{A},1\n{C},N/A\npics/gone.jpg,1\n"}) / "l.csv", out)
+    build(write(source, {"l.csv": f"path,label\n{A},1\n{C},N/A\npics/gone.jpg,1\n"}) / "l.csv", out, max_rejects=1)
     assert (by_key(out), prep.Dataset(out).manifest.rejects) == ({A: 1}, {"no label": 1, "missing": 1})
 
 
@@ -121,7 +121,7 @@ def test_a_missing_file_is_never_swapped_for_another_folders(tmp_path, out):
     source = write(
         tmp_path / "in", {"dog/0.png": swatch(1), "both.txt": "cat/0.png 0\ndog/0.png 1", "cats.txt": "cat/0.png 0"}
     )
-    assert by_key(build(source / "both.txt", out)) == {"dog/0.png": 1}
+    assert by_key(build(source / "both.txt", out, max_rejects=1)) == {"dog/0.png": 1}
     with pytest.raises(prep.PrepError, match="None of the files"):
         build(source / "cats.txt", tmp_path / "cats")
 

@@ -241,7 +241,7 @@ def test_bad_clouds_are_rejects(tmp_path, out):
         "g.ply": ply(SHAPES[2][0], "binary_big_endian")[:-99],
         "h.npy": npy(np.zeros((3, 99))),
     }
-    assert reasons(build(write(tmp_path / "in", files), out, prep.Points(), order="source")) == {
+    assert reasons(build(write(tmp_path / "in", files), out, prep.Points(), order="source", max_rejects=1)) == {
         "b.xyz": "mismatched lengths: 1 normals for 40 points",
         "c.xyz": "not finite: points of point 40 is [1.0, nan, 2.0]",
         "d.xyz": "not numbers: .xyz, line 41, is not 3 numbers: '1 2'",

@@ -16,7 +16,7 @@ SIZE = {"width": 8, "height": 8}
 
 
 def test_rejects_are_recorded_and_the_job_goes_on(tmp_path, out, capsys):
-    assert len(rows(build(source(tmp_path, 20, 10), out, **SIZE))) == 20
+    assert len(rows(build(source(tmp_path, 30, 10), out, **SIZE))) == 30
     rejects = [json.loads(line) for line in (out / "_prep/rejects.jsonl").read_text().splitlines()]
     expected = {f"a/bad{i}.png": "empty" if i % 3 else "not an image" for i in range(10)}
     assert {reject["key"]: reject["reason"] for reject in rejects} == expected
@@ -36,6 +36,16 @@ def test_past_the_budget_nothing_is_published_and_raising_it_redoes_nothing(tmp_
     advised = float(re.search(r"--max-rejects ([\d.]+)", str(caught.value))[1])
     result = prep.run(prep.Job(input=folder, output=out, kernel=prep.Images(**SIZE), max_rejects=advised))
     assert (result.built, result.rows, result.rejected) == (0, 100, 11)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(1, 4), (2, 1), (29, 10), (10, 30)])
+def test_a_few_rejects_never_excuse_more_than_a_quarter_and_the_advice_works(tmp_path, out, good, bad):
+    files = {f"{i}.png": swatch(i) if i < good else b"" for i in range(good + bad)}
+    folder, settings = write(tmp_path / "in", files), SIZE | {"order": "source", "shard_rows": 2}
+    with pytest.raises(prep.PrepError, match=f"{bad} of {good + bad} samples") as caught:
+        build(folder, out, **settings)
+    advised = float(re.search(r"--max-rejects ([\d.]+)", str(caught.value))[1])
+    assert len(rows(build(folder, out, max_rejects=advised, **settings))) == good
 
 
 def test_all_rejects_or_a_budget_of_zero_publish_nothing(tmp_path):

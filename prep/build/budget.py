@@ -7,7 +7,11 @@ from prep.build.plan import Plan
 from prep.errors import PrepError
 from prep.format.shard import Receipt, Rejected
 
-_ALWAYS_ALLOWED = 10
+_FEW = 10
+"""So many rejects pass under any share but 0, unless they are more than a quarter of the samples."""
+
+_SMALL = 1000
+"""A data set of so few samples is judged once all are seen, so that the advice rests on its true count."""
 
 
 class Budget:
@@ -27,7 +31,9 @@ class Budget:
                 self._reasons[reject.reason] += 1
                 self._examples.setdefault(reject.reason, reject)
         rejects, share = self._reasons.total(), self._share or 0
-        allowed = max(share * self._total, _ALWAYS_ALLOWED) if share else 0
+        allowed = max(share * self._total, min(_FEW, self._total / 4)) if share else 0
+        if self._share is not None and self._seen < self._total <= _SMALL:
+            return
         hopeless = self._at_random and rejects > 2 * share * self._seen + 200
         if rejects > allowed or hopeless or rejects == self._total:
             raise PrepError(self._explain(rejects))
@@ -45,6 +51,8 @@ class Budget:
         else:
             enough = min(1.0, float(f"{1.25 * rejects / self._seen:.2g}"))
             remedy = f"To go on without them, run again with --max-rejects {enough:g}; no work is redone."
+            if self._seen < self._total and not self._at_random:
+                remedy += " The rest may hold more rejects, and --max-rejects 1 allows any number."
         return (
             f"{rejects:,} of {seen} samples ({rejects / self._seen:.1%}) can't be used, "
             f"so nothing was published at {self._output}: {reasons}. {remedy}"
