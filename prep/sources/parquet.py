@@ -104,7 +104,7 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
             check_version(folder, name, version)
             for group, items in groupby(in_file, lambda item: item[1]["group"]):
                 first, values, batches = 0, pa.array([]), None
-                refusal = _refusal(parquet.metadata.row_group(group))
+                refusal = _refusal(parquet.metadata.row_group(group), folder, name)
                 for row, sample in items:
                     key = f"{name}#{sample['offset']}"
                     if refusal:
@@ -122,14 +122,16 @@ def _read(folder: Folder, samples: pa.Table) -> Iterator[Sample]:
                     yield Sample(row, key, _file(cell["bytes"] if isinstance(cell, pa.StructScalar) else cell))
 
 
-def _refusal(group: pq.RowGroupMetaData) -> Reject | None:
-    """Why a row group is not read. Its metadata gives no cell's size, but image files hardly compress."""
-    for chunk in map(group.column, range(group.num_columns)):
-        size = chunk.total_uncompressed_size
-        if size > MAX_RECORD_BYTES * group.num_rows:
-            return too_large(size // group.num_rows, MAX_RECORD_BYTES)
-        if size > max(2 * MAX_RECORD_BYTES, 20 * chunk.total_compressed_size):
-            return Reject("too large", f"its row group unpacks from {chunk.total_compressed_size:,} to {size:,} bytes")
+def _refusal(group: pq.RowGroupMetaData, folder: Folder, name: str) -> Reject | None:
+    """Why a row group is not read. Its metadata gives no cell's size, but image files hardly compress.
+
+    `group.column` would tell more, but it aborts the process if the footer is damaged.
+    """
+    size = group.total_byte_size
+    if size > MAX_RECORD_BYTES * group.num_rows:
+        return too_large(size // group.num_rows, MAX_RECORD_BYTES)
+    if size > 2 * MAX_RECORD_BYTES and (file := folder.stat(name)) and size > 20 * file.size:
+        return Reject("too large", f"its row group unpacks to {size:,} bytes, from a file of {file.size:,}")
     return None
 
 

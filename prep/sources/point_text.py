@@ -65,7 +65,8 @@ def _numbers(text: bytes, name: str, single: bool) -> NDArray[np.float64]:
     width = len(lines[first].partition("#")[0].split()) if lines else 0
     rows = max(text.count(b"\n"), text.count(b"\r")) - first
     if rows > MAX_POINTS or rows * width > MAX_NUMBERS:  # Only then is it worth counting them exactly.
-        check_count(sum(1 for line in islice(_lines(text), first, None) if line.partition("#")[0].strip()), width)
+        filled = (line for line in islice(_lines(text), first, None) if line.partition("#")[0].strip())
+        check_count(sum(1 for _ in islice(filled, MAX_POINTS + 1)), width)
     try:
         values = np.loadtxt(io.TextIOWrapper(io.BytesIO(text), "utf-8-sig"), comments="#", skiprows=first, ndmin=2)
     except ValueError:

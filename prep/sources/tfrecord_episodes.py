@@ -15,7 +15,7 @@ from prep.errors import PrepError, Reject
 from prep.sources import tf_example
 from prep.sources.input import Input
 from prep.sources.parts import Part, read_parts, samples_of_parts
-from prep.sources.ranges import MAX_UNPACKED_BYTES, REQUEST_BYTES, packed_samples
+from prep.sources.ranges import REQUEST_BYTES, packed_samples
 from prep.sources.source import Found, Source
 from prep.sources.splits import each_split
 from prep.sources.steps import first_step, step_problem
@@ -26,6 +26,9 @@ from prep.storage.folder import Bytes, Folder
 
 _EPISODE, _STEP = "sequence_id", "sequence_index"
 _DOUBTFUL = "damaged: a record that may be one of its steps fails its checksum"
+
+_MAX_EPISODE_BYTES = 384 << 20
+"""Its records, their features and its arrays are in memory together."""
 
 _Step = tuple[int, str, int, int, int]
 """Its number, and its record's file, offset, size and version."""
@@ -178,5 +181,5 @@ def _episode(runs: list[tuple[int, Bytes]]) -> dict[str, Any]:
 
 
 TFRECORD_EPISODES = Source(
-    "tfrecord", "episodes in TFRecord files", claim_records, _scan, partial(read_parts, _episode, MAX_UNPACKED_BYTES)
+    "tfrecord", "episodes in TFRecord files", claim_records, _scan, partial(read_parts, _episode, _MAX_EPISODE_BYTES)
 )
