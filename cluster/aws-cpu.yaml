@@ -32,28 +32,72 @@ available_node_types:
           Ebs: {VolumeSize: 40, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
 
   # Ray does not turn to another type when one has no spot capacity, so each type may give only part of the cluster.
-  # Ray tries every zone of the region for each.
-  spot-c6a: &spot
+  # Ray tries every zone of the region for each. No type borrows from another, so any can be changed or removed alone.
+  spot-c6a:
     min_workers: 0
     max_workers: 2
     resources: {CPU: 8}
-    node_config: &spot_node
+    node_config:
       <<: *node
       InstanceType: c6a.2xlarge
-      IamInstanceProfile: &worker_profile
-        Name: run-configure-first  # set: WorkerProfile
       InstanceMarketOptions: {MarketType: spot}
-  spot-c6i: {<<: *spot, node_config: {<<: *spot_node, InstanceType: c6i.2xlarge}}
-  spot-c5: {<<: *spot, node_config: {<<: *spot_node, InstanceType: c5.2xlarge}}
-  spot-m6i: {<<: *spot, node_config: {<<: *spot_node, InstanceType: m6i.2xlarge}}
-  spot-m5: {<<: *spot, node_config: {<<: *spot_node, InstanceType: m5.2xlarge}}
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
+
+  spot-c6i:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 8}
+    node_config:
+      <<: *node
+      InstanceType: c6i.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
+
+  spot-c5:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 8}
+    node_config:
+      <<: *node
+      InstanceType: c5.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
+
+  spot-m6i:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 8}
+    node_config:
+      <<: *node
+      InstanceType: m6i.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
+
+  spot-m5:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 8}
+    node_config:
+      <<: *node
+      InstanceType: m5.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
 
   # For workers that can't be taken away, raise both numbers. min_workers run, and are billed, until `ray down`.
   on-demand:
     min_workers: 0
     max_workers: 0
     resources: {CPU: 8}
-    node_config: {<<: *node, InstanceType: m5.2xlarge, IamInstanceProfile: *worker_profile}
+    node_config:
+      <<: *node
+      InstanceType: m5.2xlarge
+      IamInstanceProfile:
+        Name: run-configure-first  # set: WorkerProfile
 
 file_mounts:
   ~/rayprep/prep: prep

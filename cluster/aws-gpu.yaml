@@ -31,7 +31,7 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 40, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
 
-  # On demand, because losing one worker restarts them all. For spot, add InstanceMarketOptions: {MarketType: spot}.
+  # On demand, because losing one worker restarts them all. For spot, uncomment InstanceMarketOptions.
   gpu:
     min_workers: 0
     max_workers: 4
@@ -39,6 +39,7 @@ available_node_types:
     node_config:
       <<: *node
       InstanceType: g5.4xlarge
+      # InstanceMarketOptions: {MarketType: spot}
       ImageId: resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       IamInstanceProfile:
         Name: run-configure-first  # set: WorkerProfile

@@ -17,6 +17,9 @@ WORKDIR /home/ray/rayprep
 ARG CPU=x86-64-v3
 ENV NUMBA_CPU_NAME=${CPU} NUMBA_CPU_FEATURES="" PATH=/home/ray/venv/bin:${PATH}
 
+# Ray's launcher starts a GPU node's container with --runtime=nvidia, which gives it only what these ask for.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
 COPY --chown=ray:ray pyproject.toml constraints.txt README.md ./
 COPY --chown=ray:ray cluster/install.sh cluster/compile_kernels.py cluster/
 COPY --chown=ray:ray prep prep
