@@ -34,6 +34,7 @@ def configure(region: str, input: str, output: str, ssh_from: str, vpc: str = ""
         raise PrepError(f"The input {input} lies in the output {output} or its checkpoints, where jobs may delete.")
     try:
         session = boto3.Session(region_name=region)
+        parameters["FolderMarkers"] = _folder_markers(session, f"{parameters['Output']}-checkpoints")
         parameters["Vpc"] = vpc or _default_vpc(session)
         print(f"Deploying the stack {stack} in {region}. That takes a few minutes.", file=sys.stderr)
         settings = _deploy(session.client("cloudformation"), stack, parameters) | {"Region": region}
@@ -58,6 +59,13 @@ def _place(flag: str, uri: str) -> str:
     if not (found := re.fullmatch(r"s3://([a-z0-9.-]+(/[^/*?$\n]+)*)/?", uri)):
         raise PrepError(f"--{flag} can't be {uri!r}. Give s3://BUCKET/FOLDER, with none of * ? $ in it.")
     return found[1]
+
+
+def _folder_markers(session: Any, place: str) -> str:
+    """The ARNs of the keys that stand for the folder `place` and for each folder above it, as iam.yaml takes them."""
+    partition, parts = session.client("s3").meta.partition, place.split("/")
+    depths = range(min(2, len(parts)), len(parts) + 1)
+    return "$".join(f"arn:{partition}:s3:::{'/'.join(parts[:depth])}/" for depth in depths)
 
 
 def _range(text: str) -> str:

@@ -8,8 +8,14 @@ Parameters:
     AllowedPattern: "[a-z0-9.-]+(/[^/*?$]+)*"
   Output:
     Type: String
-    Description: Likewise for the output.
+    Description: The output's S3 URI, in the same form.
     AllowedPattern: "[a-z0-9.-]+(/[^/*?$]+)*"
+  FolderMarkers:
+    Type: String
+    Description: >-
+      The ARNs of the checkpoints' folder and of each folder above it, each with its last slash.
+      They are joined by $, because a folder's name may hold a comma.
+    AllowedPattern: "arn:[^*?$]+/([$]arn:[^*?$]+/)*"
   SshFrom:
     Type: String
     Description: The only addresses that may reach the nodes, such as 203.0.113.7/32.
@@ -55,6 +61,11 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:s3:::${Input}
               - !Sub arn:${AWS::Partition}:s3:::${Input}/*
+          # Readers ask whether the output is a file before they list it as a folder.
+          - Sid: LookAtOutput
+            Effect: Allow
+            Action: s3:GetObject
+            Resource: !Sub arn:${AWS::Partition}:s3:::${Output}
           - Sid: WriteOutput
             Effect: Allow
             Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
@@ -65,6 +76,11 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:s3:::${Output}-checkpoints
               - !Sub arn:${AWS::Partition}:s3:::${Output}-checkpoints/*
+          # Ray Train makes its folder through pyarrow, which puts an empty object for every folder on the way.
+          - Sid: MarkFolders
+            Effect: Allow
+            Action: s3:PutObject
+            Resource: !Split ["$", !Ref FolderMarkers]
 
   WorkerRole:
     Type: AWS::IAM::Role

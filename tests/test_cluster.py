@@ -198,30 +198,60 @@ def test_the_head_may_start_and_end_every_type_of_worker(configured, launcher):
     assert not head.may("iam:PassRole", head.arn, {"iam:PassedToService": "ec2.amazonaws.com"})
 
 
-def test_both_roles_allow_every_request_of_a_job_and_no_write_to_the_input(configured, records, s3, proxy):
-    for bucket in ("source", "results"):
-        s3.client.create_bucket(Bucket=bucket)
-    for path in records.iterdir():
-        s3.client.put_object(Bucket="source", Key=f"faces/{path.name}", Body=path.read_bytes())
-    for seed in (0, 1):
-        build(SETTINGS["input"], SETTINGS["output"], **SMALL, seed=seed, overwrite=True)
-    actions = {"GET": "s3:GetObject", "HEAD": "s3:GetObject", "PUT": "s3:PutObject", "DELETE": "s3:DeleteObject"}
+def s3_permissions(proxy):
+    """What S3 checks for the requests that have passed the proxy: (action, resource)."""
+    actions = {"GET": "s3:GetObject", "HEAD": "s3:GetObject", "DELETE": "s3:DeleteObject"}
+    actions |= {"PUT": "s3:PutObject", "POST": "s3:PutObject"}
     needed = set()
     for method, url, _ in proxy.log:
-        place = unquote(urlsplit(url).path).strip("/")
-        if (
-            urlsplit(url).query == "delete"
-        ):  # The keys are in the body. The listing below shows that the input is whole.
-            needed.add(("s3:DeleteObject", f"arn:aws:s3:::{place}/out/x"))
-        else:
-            needed.add((actions[method] if "/" in place else "s3:ListBucket", f"arn:aws:s3:::{place}"))
-    assert s3.client.list_objects_v2(Bucket="source")["KeyCount"] == len(list(records.iterdir()))
-    assert {action for action, _ in needed} == {*actions.values(), "s3:ListBucket"}
-    nodes = node_configs(configured)
+        bucket, _, key = unquote(urlsplit(url).path).removeprefix("/").partition("/")
+        if key:
+            needed.add((actions[method], f"arn:aws:s3:::{bucket}/{key}"))
+        elif not urlsplit(url).query.startswith("delete"):  # A bulk delete's keys are in its body.
+            assert method in ("GET", "HEAD"), url
+            needed.add(("s3:ListBucket", f"arn:aws:s3:::{bucket}"))
+    return needed
+
+
+@pytest.mark.parametrize(
+    ("output", "markers"), [("out", []), ("team/a, b/out", ["team/", "team/a, b/"])], ids=["top", "nested"]
+)
+def test_both_roles_allow_what_a_job_and_ray_train_ask_of_s3_and_no_more(output, markers, records, s3, proxy, tmp_path):
+    from pyarrow.fs import FileSelector, FileSystem
+
+    source, uri = s3.upload(records, "faces"), f"{s3.uri}/{output}"
+    folder = shutil.copytree(ROOT / "cluster", tmp_path / "cluster")
+    run_path(folder / "configure.py")["configure"](**SETTINGS | {"input": source, "output": uri, "stack": s3.name})
+    proxy.log.clear()
+
+    def keys():
+        return {item["Key"] for item in s3.client.list_objects_v2(Bucket=s3.name)["Contents"]}
+
+    build(source, uri, **SMALL)
+    before = keys()
+    build(source, uri, **SMALL, seed=1, overwrite=True)
+    with mock.patch.dict(os.environ, AWS_REQUEST_CHECKSUM_CALCULATION="when_required"):  # The proxy takes no chunks.
+        arrow, _ = FileSystem.from_uri(f"{s3.uri}?region=us-east-1")
+    arrow.get_file_info(f"{s3.name}/{output}")  # As `ray.data.read_parquet` begins.
+    checkpoint = f"{s3.name}/{output}-checkpoints/runs/faces/checkpoint_1"
+    arrow.create_dir(checkpoint)
+    with arrow.open_output_stream(f"{checkpoint}/face.pt") as file:
+        file.write(b"weights")
+    assert len(arrow.get_file_info(FileSelector(checkpoint))) == 1
+    before |= keys()
+    arrow.delete_dir(checkpoint)
+
+    arn = f"arn:aws:s3:::{s3.name}"
+    needed = s3_permissions(proxy) | {("s3:DeleteObject", f"{arn}/{key}") for key in before - keys()}
+    assert {action for action, _ in needed} == {"s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:ListBucket"}
+    assert needed >= {("s3:GetObject", f"{arn}/{output}"), *(("s3:PutObject", f"{arn}/{key}") for key in markers)}
+    others = ["faces/train.rec", "faces/", "team", "team/x", "team/x/", "team/a", "team/a, b/x", output, f"{output}2/x"]
+    nodes = node_configs(folder)
     for role in Role(nodes["head"]), Role(nodes["on-demand"]):
         assert not [request for request in needed if not role.may(*request)]
-        assert not role.may("s3:PutObject", "arn:aws:s3:::source/faces/train.rec")
-        assert not role.may("s3:GetObject", "arn:aws:s3:::source/faces-of-others/a.jpg")
+        assert not [key for key in others if role.may("s3:PutObject", f"{arn}/{key}")]
+        assert not [key for key in others + markers if role.may("s3:DeleteObject", f"{arn}/{key}")]
+        assert not role.may("s3:GetObject", f"{arn}/faces-of-others/a.jpg")
 
 
 @pytest.mark.parametrize(
