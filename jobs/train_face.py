@@ -27,6 +27,8 @@ def main(
     loader = prep.Loader(data, batch_size, flip=True, device=device, drop_last=True)
     if not len(loader):
         raise prep.PrepError(f"{data} has fewer rows than one batch. Pass a smaller --batch-size.")
+    if loader.device.type == "cuda" and loader.device.index is not None:
+        torch.cuda.set_device(loader.device)  # Or every rank would also take memory on GPU 0, where NCCL may hang.
     height, width = loader.dataset.image_size
     model = FaceModel(loader.num_classes, height, width, small).to(device)
     trained: torch.nn.Module = model

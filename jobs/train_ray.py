@@ -51,8 +51,12 @@ def main(
     batch_size: int = 256,
     small: bool = False,
     checkpoints: str = "checkpoints",
+    max_failures: int = 3,
 ) -> None:
-    """Each epoch is saved under `checkpoints`, and after Ctrl+C the same command resumes from the last."""
+    """Each epoch is saved under `checkpoints`, and after Ctrl+C the same command resumes from the last.
+
+    When a worker fails or is lost, training goes on from that epoch by itself, up to `max_failures` times.
+    """
     if not data:
         raise prep.PrepError("No data set was given. Pass --data, or set PREP_OUTPUT.")
     info = prep.Dataset(data)
@@ -75,6 +79,8 @@ def main(
             name="faces",
             storage_path=checkpoints if "://" in checkpoints else os.path.abspath(checkpoints),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
+            # Ray's default is to give up when one worker is lost. The limit keeps a bug from being retried for ever.
+            failure_config=ray.train.FailureConfig(max_failures=max_failures),
         ),
     ).fit()
 

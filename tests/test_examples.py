@@ -5,8 +5,12 @@ import os
 import pickle
 import re
 import signal
+import sys
+from runpy import run_path
+from unittest.mock import MagicMock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from PIL import Image, ImageDraw
@@ -88,6 +92,32 @@ def test_the_face_model_learns_under_ray_train_and_resumes_at_the_epoch(data, tm
     last = int(re.findall(r"epoch (\d+):", before)[-1])
     after = python(*command, "--epochs", last + 3, env=ONE_THREAD)
     assert "epoch 0:" not in after and ": 15 steps" in after and losses(after)[-1] < losses(before)[0]
+
+
+def test_ray_train_goes_on_when_a_worker_is_lost(data, tmp_path):
+    flags = ["--data", data, "--small", "--batch-size", 8, "--checkpoints", tmp_path, "--epochs", 6]
+    process, said = start(JOBS / "train_ray.py", *flags, env=ONE_THREAD), ""
+    while "epoch 1:" not in said:
+        said += (line := process.stdout.readline())
+        assert line, said
+    children = psutil.Process(process.pid).children(recursive=True)
+    (worker,) = (child for child in children if child.pid == int(re.search(r"pid=(\d+)", line)[1]))
+    worker.kill()
+    after = finish(process)
+    assert "epoch 0:" not in after and int(re.search(r"pid=(\d+).*epoch 5:", after)[1]) != worker.pid
+
+
+def test_each_rank_makes_its_own_gpu_current_before_it_uses_one(monkeypatch):
+    def loader(*_, device, **__):
+        return MagicMock(device=torch.device(device), __len__=lambda _: 1)
+
+    monkeypatch.syspath_prepend(JOBS)
+    monkeypatch.setenv("RANK", "3")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(prep, "Loader", loader)
+    monkeypatch.setattr(torch.cuda, "set_device", sys.exit)
+    with pytest.raises(SystemExit, match="cuda:1"):
+        run_path(JOBS / "train_face.py")["main"]("faces")
 
 
 def test_mnist(tmp_path, out):
