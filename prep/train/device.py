@@ -55,6 +55,18 @@ def copy_bytes_per_second() -> float:
     return len(data) / (time.perf_counter() - start)
 
 
+def _pinned(array: NDArray[Any]) -> torch.Tensor:
+    """A copy in page-locked memory. `Tensor.pin_memory` would start an OpenMP team in each thread that calls it.
+
+    The memory comes from torch's own allocator, which does not reuse it until the copies that read it have finished.
+    So the caller may drop the result, and change `array`, as soon as it has begun a non-blocking copy.
+    """
+    dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+    tensor = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
+    np.copyto(tensor.numpy(), array)
+    return tensor
+
+
 class Device:
     """Where batches go. Never anywhere else than asked."""
 
@@ -94,8 +106,9 @@ class Device:
             return self.rows(self.send(value.values), value.index.ravel()).unflatten(0, value.index.shape)
         if not isinstance(value, np.ndarray):
             return value
-        tensor = torch.from_numpy(value)
-        return tensor.pin_memory().to(self.torch, non_blocking=True) if self.is_cuda else tensor.to(self.torch)
+        if self.is_cuda:
+            return _pinned(value).to(self.torch, non_blocking=True)
+        return torch.from_numpy(value).to(self.torch)
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         if self.torch.type != "cpu":
