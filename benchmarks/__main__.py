@@ -3,15 +3,18 @@
 import os
 import platform
 import sys
+import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Literal, get_args
 
 import tyro
 
-from benchmarks.harness import Bench, Unavailable
+from benchmarks.harness import Bench, Row, Unavailable
 
 Suite = Literal["glint", "planning", "loading", "cluster", "images", "beyond_images", "estimates", "matrix"]
 
@@ -30,10 +33,10 @@ def main(
     Args:
         suites: Which to run. By default all.
         only: Run only the measurements whose names contain this.
-        data: Where inputs and outputs go. Keep it in RAM; the largest measurement needs 12 GB.
+        data: Where inputs and outputs go. Keep it in RAM; the largest suite needs 12 GB.
         scale: Shrinks or grows the inputs. Targets are for 1.
         repeats: Runs of each contender. The median counts.
-        keep: Leave the inputs for later runs. Those of all suites would take over 30 GB.
+        keep: Leave the inputs for later runs. The largest are removed even so.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Each of the usual 8 takes a second to start, on every pass.
@@ -45,14 +48,26 @@ def main(
     if not any(only in name for name in names):
         sys.exit(f"No measurement's name holds {only!r}. Choose from {', '.join(names)}.")
     for suite, module in modules.items():
-        print(f"\n## {suite}\n\n{module.__doc__}\n\n| Measure | Result | Target | Measured |\n|---|---|---|---|")
-        for measurement in (each for each in module.MEASUREMENTS if only in each.__name__):
-            try:
-                with nullcontext(data) if keep else TemporaryDirectory(dir=data) as folder:
-                    for row in measurement(Bench(Path(folder), scale, repeats)):
-                        print(row, flush=True)
-            except Unavailable as reason:
-                print(f"| {measurement.__name__} | not run | | {reason} |", flush=True)
+        print(f"\n## {suite}\n\n{module.__doc__.strip()}\n")
+        start, last = time.perf_counter(), None
+        with nullcontext(data) if keep else TemporaryDirectory(dir=data) as folder:
+            for line in _lines(module, only, Bench(Path(folder), scale, repeats)):
+                if isinstance(line, Row) and not isinstance(last, Row):
+                    print("| Measure | Result | Target | Measured |\n|---|---|---|---|")
+                print(last := line, flush=True)
+        print(f"    {suite} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
-tyro.cli(main)
+def _lines(suite: ModuleType, only: str, bench: Bench) -> Iterator[Row | str]:
+    """The rows of a suite's measurements, or the lines of tables that it lays out itself. Then what could not run."""
+    left_out = []
+    for measurement in (each for each in suite.MEASUREMENTS if only in each.__name__):
+        try:
+            yield from measurement(bench)
+        except Unavailable as reason:
+            left_out.append(f"\n`{measurement.__name__}` was not run, or not in full: {reason}.")
+    yield from left_out
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

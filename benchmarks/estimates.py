@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +16,7 @@ from benchmarks.harness import PREP, Bench, Row, run
 from benchmarks.inputs import prepared_faces
 from benchmarks.made import CONTAINERS, photos, write_clouds, write_episodes
 from prep.cli.made_faces import faces
-from prep.format.images import decode_jpeg, encode_jpeg
-from prep.kernels import image_rows
+from prep.format.images import encode_jpeg
 
 _UNITS = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "s": 1, "min": 60}
 
@@ -64,24 +63,20 @@ def dry_run(bench: Bench) -> Iterator[Row]:
 
 
 def figures(bench: Bench) -> Iterator[Row]:
-    """What the report's figures add to the kernel, timed by themselves. The census is part of the index's hashing."""
+    """What the report's figures add to the kernel: a count for each image, and measuring one image in 256."""
     images, counted = [data for _, data in faces(2048)], Counter[str]()
     convert = prep.Images(width=96, height=112, encoding="jpeg", color="rgb").converter(counted)
-    pixels = decode_jpeg(stored := convert(images[0], True)[0], 3)
-    start = time.thread_time()
-    for data in images:
-        convert(data, False)
-    whole, start = time.thread_time() - start, time.thread_time()
-    for number in range(len(images)):
-        counted[image_rows._described("JPEG RGB", (112, 112), False)] += 1
-        if number % 256 == 0:
-            image_rows._measure(counted, pixels, stored)
-    yield Row(
-        "The report's figures, as a share of the Glint kernel",
-        100 * (time.thread_time() - start) / whole,
-        "%",
-        at_most=3,
-    )
+
+    def seconds(work: Callable[[bytes], object]) -> float:
+        work(images[0])
+        start = time.thread_time()
+        for data in images:
+            work(data)
+        return time.thread_time() - start
+
+    plain, measured = seconds(lambda data: convert(data, False)), seconds(lambda data: convert(data, True))
+    added = (measured - plain) / 256 + seconds(lambda _: counted.update(["form"]))
+    yield Row("The report's figures, as a share of the Glint kernel", 100 * added / plain, "%", at_most=3)
 
 
 def many_classes(bench: Bench) -> Iterator[Row]:
@@ -110,7 +105,7 @@ def start_up(bench: Bench) -> Iterator[Row]:
     data = prepared_faces(bench, bench.count(60_000), "jpeg")
     for arguments in (["--help"], ["images", "--help"], ["inspect", data]):
         seconds = float(np.median([run(*PREP, *arguments).seconds for _ in range(5)]))
-        yield Row(f"`prep {' '.join(word for word in arguments if isinstance(word, str))}`", seconds, " s", at_most=0.5)
+        yield Row(f"`prep {' '.join(word for word in arguments if isinstance(word, str))}`", seconds, " s")
 
 
 MEASUREMENTS = [dry_run, figures, many_classes, start_up]

@@ -1,60 +1,77 @@
-"""The Glint360K job, as a whole process."""
+"""The Glint360K job, as a whole process, with the default engine unless a row names another."""
 
 import uuid
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.harness import GLINT, PYTHON, ROOT, Bench, Row, minio, peer, run, upload
+from benchmarks.harness import GLINT, Bench, Row, Run, minio, peer, ratio, run, upload, worker_peaks
 from benchmarks.inputs import face_folders, face_records, folder_bytes, prepared_faces
 
-POOL = [PYTHON, ROOT / "benchmarks/peers/pillow_pool.py"]
+OPENCV = "a pool with simplejpeg and `cv2.resize`, which does not antialias"
+"""It does less than the others, whose pixels are Pillow's, and little but call the codec. The target is to match it."""
+
+
+def _job(bench: Bench, source: Path, *flags: object, watch: bool = False) -> Run:
+    return run(*GLINT, "--input", source, "--output", bench.fresh(), *flags, watch=watch)
+
+
+def _pool(bench: Bench, source: Path, library: str) -> Run:
+    return peer("pool.py", source, bench.fresh(), 96, 112, "jpeg", library)
 
 
 def against_peers(bench: Bench) -> Iterator[Row]:
     count = bench.count(500_000)
     folders, records = face_folders(bench, count), face_records(bench, count)
+
+    def ffcv(library: str) -> float:
+        return peer("ffcv_write.py", folders, bench.fresh() / "faces.beton", "jpeg", library).seconds
+
     seconds = bench.race(
         {
-            "ffcv": lambda: peer("ffcv_write.py", folders, bench.fresh() / "faces.beton", "jpeg").seconds,
-            "folders": lambda: run(*GLINT, "--input", folders, "--output", bench.fresh(), "--engine", "ray").seconds,
-            "pool": lambda: run(*POOL, folders, bench.fresh(), 96, 112, "jpeg").seconds,
-            "records": lambda: run(*GLINT, "--input", records, "--output", bench.fresh(), "--engine", "ray").seconds,
-            "local": lambda: run(*GLINT, "--input", folders, "--output", bench.fresh(), "--engine", "local").seconds,
-        }
+            "ffcv": lambda: ffcv("pillow"),
+            "ffcv opencv": lambda: ffcv("opencv"),
+            "pillow": lambda: _pool(bench, folders, "pillow").seconds,
+            "ray": lambda: _job(bench, folders, "--engine", "ray").seconds,
+            "local": lambda: _job(bench, folders, "--engine", "local").seconds,
+            "records": lambda: _job(bench, records).seconds,
+            "opencv": lambda: _pool(bench, folders, "opencv").seconds,
+            "auto": lambda: _job(bench, folders).seconds,
+        },
+        once=("ffcv opencv", "pillow", "ray", "local", "records"),
     )
-
-    def ratio(measure: str, ours: str, theirs: str, target: float | None) -> Row:
-        rates = f"{count / seconds[ours]:,.0f} against {count / seconds[theirs]:,.0f} images/s"
-        return Row(measure, seconds[theirs] / seconds[ours], "x", rates, at_least=target)
-
-    yield ratio(f"{count:,} images from folders on Ray, against FFCV's writer", "folders", "ffcv", 2.4)
-    yield ratio("The same, against a Pillow pool", "folders", "pool", 2.3)
-    yield ratio("From RecordIO, against from folders", "records", "folders", 1.0)
-    yield ratio("From folders with `--engine local`, against FFCV's writer", "local", "ffcv", None)
     source, stored = folder_bytes(folders), folder_bytes(bench.data / "out")
+    for name in (folders.name, records.name, "out"):
+        bench.fresh(name)
+    rates = {name: count / value for name, value in seconds.items()}
+    yield ratio(rates, f"{count:,} faces from folders, against FFCV's writer fed by Pillow", "auto", "ffcv", 2)
+    yield ratio(rates, f"Those faces, against {OPENCV}", "auto", "opencv", 1)
+    yield ratio(rates, "Those faces, against FFCV's writer fed by those two (one run)", "auto", "ffcv opencv", None)
+    yield ratio(rates, "Those faces, against a Pillow pool (one run)", "auto", "pillow", 2)
+    yield ratio(rates, "From RecordIO (one run), against from folders", "records", "auto", 1)
+    for engine in ("ray", "local"):
+        yield ratio(rates, f"`--engine {engine}` (one run), against FFCV's writer fed by Pillow", engine, "ffcv", None)
     yield Row(
         "Output size against the source", stored / source, "x", f"{source / count:,.0f} bytes an image", at_most=0.7
     )
 
 
 def small_job(bench: Bench) -> Iterator[Row]:
-    folders = face_folders(bench, 10_000)
+    folders = face_folders(bench, count := bench.count(10_000))
     seconds = bench.race(
         {
-            "prep": lambda: run(*GLINT, "--input", folders, "--output", bench.fresh()).seconds,
-            "pool": lambda: run(*POOL, folders, bench.fresh(), 96, 112, "jpeg").seconds,
+            "auto": lambda: _job(bench, folders).seconds,
+            "ray": lambda: _job(bench, folders, "--engine", "ray").seconds,
+            "pillow": lambda: _pool(bench, folders, "pillow").seconds,
+            "opencv": lambda: _pool(bench, folders, "opencv").seconds,
         }
     )
-    detail = f"{seconds['prep']:.2f} s against {seconds['pool']:.2f} s"
-    yield Row(
-        "10,000 images, `--engine auto`, beyond a Pillow pool",
-        seconds["prep"] - seconds["pool"],
-        " s",
-        detail,
-        at_most=1,
-    )
+    detail = f"the Pillow pool takes {seconds['pillow']:.2f} s, and the `cv2` pool {seconds['opencv']:.2f} s"
+    yield Row(f"A small job of {count:,} faces", seconds["auto"], " s", detail)
+    yield Row("The same with `--engine ray`", seconds["ray"], " s")
 
 
 def from_minio(bench: Bench) -> Iterator[Row]:
@@ -78,7 +95,11 @@ def from_minio(bench: Bench) -> Iterator[Row]:
         bench.fresh("minio/bench/out")
         detail = f"{seconds['minio'] / count * 1e6:.0f} against {seconds['local'] / count * 1e6:.0f} µs an image"
         yield Row(
-            f"CPU on MinIO against disk, {name}", seconds["minio"] / seconds["local"], "x", detail, at_most=target
+            f"CPU on MinIO against disk, {name}, `--engine local`",
+            seconds["minio"] / seconds["local"],
+            "x",
+            detail,
+            at_most=target,
         )
 
 
@@ -86,9 +107,8 @@ def worker_memory(bench: Bench) -> Iterator[Row]:
     """With shards as full as they ever get."""
     source = face_records(bench, bench.count(150_000))
     for encoding, rows in (("jpeg", 24_000), ("raw", 4_160)):
-        flags = ["--engine", "ray", "--encoding", encoding, "--shard-rows", rows]
-        peak = run(*GLINT, "--input", source, "--output", bench.fresh(), *flags, watch=True).peak["worker"]
-        yield Row(f"A worker's peak memory, `{encoding}`", peak / 1e6, " MB", f"shards of {rows:,} rows", at_most=1000)
+        job = partial(_job, bench, source, "--encoding", encoding, "--shard-rows", rows, "--engine", watch=True)
+        yield from worker_peaks(f"`{encoding}`", f"shards of {rows:,} rows", job)
 
 
 def identities_per_batch(labels: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """Running and timing whole processes, and the rows that a suite reports."""
 
 import json
+import math
 import os
 import shutil
 import socket
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,12 +52,19 @@ class Bench:
             unfinished.rename(self.data / name)
         return self.data / name
 
-    def race(self, runners: dict[str, Callable[[], float]]) -> dict[str, float]:
-        """Each one's median. They take turns, so that a slow spell of the machine falls on all."""
-        rounds = [{name: run() for name, run in runners.items()} for _ in range(self.repeats)]
-        for name in runners:
-            print(f"    {name}: {', '.join(f'{round_[name]:,.4g}' for round_ in rounds)}", file=sys.stderr)
-        return {name: statistics.median(round_[name] for round_ in rounds) for name in runners}
+    def race(self, runners: dict[str, Callable[[], float]], once: Collection[str] = ()) -> dict[str, float]:
+        """Each one's median. They take turns, so that a slow spell of the machine falls on all.
+
+        Those named in `once` run only in the middle round.
+        """
+        results: dict[str, list[float]] = {name: [] for name in runners}
+        for round_ in range(self.repeats):
+            for name, runner in runners.items():
+                if name not in once or round_ == self.repeats // 2:
+                    results[name].append(runner())
+        for name, values in results.items():
+            print(f"    {name}: {', '.join(f'{value:,.4g}' for value in values)}", file=sys.stderr)
+        return {name: statistics.median(values) for name, values in results.items()}
 
 
 @dataclass(frozen=True)
@@ -78,13 +86,22 @@ class Row:
         return f"| {self.measure} | {value}{self.unit} | {target}{'' if met else ': **missed**'} | {self.detail} |"
 
 
+def ratio(
+    rates: dict[str, float], measure: str, own: str, other: str, target: float | None, unit: str = "images"
+) -> Row:
+    """A row that says how many times as fast `own` is as `other`."""
+    return Row(
+        measure, rates[own] / rates[other], "x", f"{rates[own]:,.0f} against {rates[other]:,.0f} {unit}/s", target
+    )
+
+
 @dataclass(frozen=True)
 class Run:
     seconds: float
     cpu: float
     """Of the process and the children that it waited for."""
     peak: dict[str, int]
-    """Highest resident bytes of the process ("main") and of any Ray worker ("worker")."""
+    """Highest resident bytes of the process ("main"), any Ray worker ("ray") and any other Python child ("pool")."""
     output: str
 
     @property
@@ -94,8 +111,8 @@ class Run:
 
 
 def run(*command: object, env: dict[str, str] | None = None, watch: bool = False) -> Run:
-    """Time a whole process. `watch` also samples its Ray workers' memory, which costs a little CPU."""
-    peak = {"main": 0, "worker": 0}
+    """Time a whole process. `watch` also samples its children's memory, which costs a little CPU."""
+    peak = {"main": 0, "ray": 0, "pool": 0}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -119,12 +136,23 @@ def memory(pid: int | str, field: str) -> int:
 def _watch(process: subprocess.Popen[bytes], peak: dict[str, int], workers: bool) -> None:
     """The peak that `wait4` gives would be at least our own, which a child inherits."""
     while process.returncode is None:
+        children = []
         with suppress(psutil.Error, OSError, IndexError):
             peak["main"] = memory(process.pid, "VmHWM")
-            for child in psutil.Process(process.pid).children(recursive=True) if workers else ():
-                if child.name().startswith("ray::MapBatches"):
-                    peak["worker"] = max(peak["worker"], memory(child.pid, "VmHWM"))
-        time.sleep(0.2 if workers else 0.05)
+            children = psutil.Process(process.pid).children(recursive=True) if workers else []
+        for child in children:
+            with suppress(psutil.Error, OSError, IndexError):
+                if child.exe() == os.path.realpath(PYTHON):
+                    kind = "ray" if child.name().startswith("ray::") else "pool"
+                    peak[kind] = max(peak[kind], memory(child.pid, "VmHWM"))
+        time.sleep(0.1 if workers else 0.05)
+
+
+def worker_peaks(measure: str, detail: str, job: Callable[[str], Run]) -> Iterator[Row]:
+    """A row for a pool worker's peak memory and one for a Ray worker's. `job` takes the engine, and must `watch`."""
+    for engine, kind, worker in (("auto", "pool", "A pool worker"), ("ray", "ray", "A Ray worker")):
+        peak = job(engine).peak[kind] or math.nan  # Seeing no worker must not count as meeting the target.
+        yield Row(f"{worker}'s peak memory, {measure}", peak / 1e6, " MB", detail, at_most=1000)
 
 
 def peer(script: str, *arguments: object, **options: Any) -> Run:
@@ -135,18 +163,34 @@ def peer(script: str, *arguments: object, **options: Any) -> Run:
     return run(python, ROOT / "benchmarks/peers" / script, *arguments, **options)
 
 
+def _certificate(folder: Path) -> str:
+    """Write a key and a self-signed certificate for 127.0.0.1 under MinIO's names, and give the certificate's path."""
+    if not shutil.which("openssl"):
+        raise Unavailable("openssl is not on PATH")
+    folder.mkdir(parents=True, exist_ok=True)
+    request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
+    files = ["-keyout", folder / "private.key", "-out", folder / "public.crt"]
+    run("openssl", *request.split(), "-addext", "basicConstraints=CA:FALSE", *files)
+    return str(folder / "public.crt")
+
+
 @contextmanager
-def minio(folder: Path) -> Iterator[Any]:
-    """A MinIO server on loopback with the bucket `bench`. Yields a boto3 client, and points the environment at it."""
+def minio(folder: Path, tls: bool = False) -> Iterator[Any]:
+    """A MinIO server on loopback with the bucket `bench`. Yields a boto3 client, and points the environment at it.
+
+    With `tls` it speaks HTTPS, under a new certificate that the environment trusts until the server ends.
+    """
     import boto3
 
     if not (program := shutil.which("minio")):
         raise Unavailable("minio is not on PATH: conda-forge has it as minio-server")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    before = dict(os.environ)
+    before, certificates = dict(os.environ), folder.with_name(f"{folder.name}-certificates-{port}")
+    if tls:
+        os.environ["SSL_CERT_FILE"] = os.environ["AWS_CA_BUNDLE"] = _certificate(certificates)
     os.environ.update(
-        AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
+        AWS_ENDPOINT_URL=f"{'https' if tls else 'http'}://127.0.0.1:{port}",
         AWS_ACCESS_KEY_ID="benchmarks",
         AWS_SECRET_ACCESS_KEY="benchmarks",
         AWS_DEFAULT_REGION="us-east-1",
@@ -154,7 +198,7 @@ def minio(folder: Path) -> Iterator[Any]:
     )
     settings = {"MINIO_ROOT_USER": "benchmarks", "MINIO_ROOT_PASSWORD": "benchmarks", "MINIO_UPDATE": "off"}
     settings |= {"MINIO_BROWSER": "off", "MINIO_SCANNER_SPEED": "slowest"}
-    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", "--certs-dir", certificates, folder]
     with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL) as server:
         try:
             client = boto3.Session().client("s3")

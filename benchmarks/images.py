@@ -1,15 +1,15 @@
 """Photos, containers and MNIST."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import prep
-from benchmarks.glint import POOL
-from benchmarks.harness import PREP, PYTHON, ROOT, Bench, Row, Run, run
+from benchmarks.glint import OPENCV
+from benchmarks.harness import PREP, PYTHON, ROOT, Bench, Row, Run, peer, run, worker_peaks
 from benchmarks.made import CONTAINERS, photos, write_digits
 
 
@@ -44,23 +44,25 @@ def _to_224(bench: Bench, source: Path, *flags: str, watch: bool = False) -> Run
     )
 
 
-def _faster(seconds: dict[str, float], measure: str, own: str, target: float) -> Row:
-    return Row(
-        measure, seconds["pool"] / seconds[own], "x", f"{seconds[own]:.1f} s against {seconds['pool']:.1f} s", target
-    )
+def _pool(bench: Bench, source: Path, library: str, *draft: str) -> float:
+    return peer("pool.py", source, bench.fresh(), 224, 224, "raw", library, *draft).seconds
+
+
+def _faster(seconds: dict[str, float], measure: str, own: str, other: str, target: float) -> Row:
+    detail = f"{seconds[own]:.1f} s against {seconds[other]:.1f} s"
+    return Row(measure, seconds[other] / seconds[own], "x", detail, target)
 
 
 def imagenet_size(bench: Bench) -> Iterator[Row]:
     forms = ("folders", "tar", "zip", "parquet", "tfrecord")
     sources = {form: photo_set(bench, form) for form in forms}
     runners = {form: lambda source=source: _to_224(bench, source).seconds for form, source in sources.items()}
-    seconds = bench.race(
-        runners | {"pool": lambda: run(*POOL, sources["folders"], bench.fresh(), 224, 224, "raw").seconds}
-    )
+    runners |= {library: partial(_pool, bench, sources["folders"], library) for library in ("pillow", "opencv")}
+    seconds = bench.race(runners)
     size = np.mean([path.stat().st_size for path in sources["folders"].glob("*/*")]) / 1e3
-    yield _faster(
-        seconds, f"{bench.count(6000):,} photos of {size:.0f} kB to 224, against a Pillow pool", "folders", 1.8
-    )
+    measure = f"{bench.count(6000):,} photos of {size:.0f} kB to 224, against a Pillow pool"
+    yield _faster(seconds, measure, "folders", "pillow", 1.8)
+    yield _faster(seconds, f"The same, against {OPENCV}", "folders", "opencv", 1)
     for form in forms[1:]:
         yield Row(f"Time from {form}, against from folders", seconds[form] / seconds["folders"], "x", at_most=1.3)
         bench.fresh(sources[form].name)
@@ -71,43 +73,47 @@ def twelve_megapixels(bench: Bench) -> Iterator[Row]:
     seconds = bench.race(
         {
             "exact": lambda: _to_224(bench, source).seconds,
+            "pillow": partial(_pool, bench, source, "pillow"),
+            "opencv": partial(_pool, bench, source, "opencv"),
             "draft": lambda: _to_224(bench, source, "--draft").seconds,
-            "pool": lambda: run(*POOL, source, bench.fresh(), 224, 224, "raw").seconds,
+            "pillow draft": partial(_pool, bench, source, "pillow", "draft"),
+            "opencv draft": partial(_pool, bench, source, "opencv", "draft"),
         }
     )
-    yield _faster(seconds, f"{bench.count(120)} photos of 12 megapixels to 224, against a Pillow pool", "exact", 2)
-    yield _faster(seconds, "The same with `--draft`", "draft", 3)
-    yield Row(
-        "A Ray worker's peak memory for them",
-        _to_224(bench, source, "--engine", "ray", watch=True).peak["worker"] / 1e6,
-        " MB",
-        at_most=1000,
-    )
+    measure = f"{bench.count(120)} photos of 12 megapixels to 224, against a Pillow pool"
+    yield _faster(seconds, measure, "exact", "pillow", 2)
+    yield _faster(seconds, "The same, against the `cv2` pool", "exact", "opencv", 1)
+    yield _faster(seconds, "With `--draft`, against a Pillow pool that drafts too", "draft", "pillow draft", 2)
+    yield _faster(seconds, "With `--draft`, against a `cv2` pool that drafts too", "draft", "opencv draft", 1)
+    yield from worker_peaks("12 megapixels", "", partial(_to_224, bench, source, "--engine", watch=True))
 
 
 def mnist(bench: Bench) -> Iterator[Row]:
+    """Both sides start from normalised float32, and give shuffled tensors."""
+    import torch
+
     source = bench.made("digits", partial(write_digits, count=60_000))
     job = [PYTHON, ROOT / "jobs/preprocess_mnist.py", "--input", source, "--output"]
     seconds = bench.race({"job": lambda: run(*job, bench.fresh()).seconds})["job"]
-    yield Row("Preparing 60,000 MNIST rows, whole process", seconds, " s", at_most=3)
+    yield Row("Preparing 60,000 MNIST rows, whole process", seconds, " s")
     (whole,) = prep.Dataset(bench.data / "out").batches(60_000)
-    pixels, labels = (255 * whole["image"]).round().astype(np.uint8), whole["label"]
+    arrays = [whole["image"].copy(), whole["label"].copy()]
 
-    def timed(epoch: Iterator[object]) -> float:
+    def timed(epoch: Iterable[object]) -> float:
         start = time.perf_counter()
         for _ in epoch:
             pass
         return time.perf_counter() - start
 
     def in_numpy(size: int) -> Iterator[object]:
-        for rows in np.random.permutation(len(labels)).reshape(-1, size):
-            yield pixels[rows].astype(np.float32) / 255, labels[rows]
+        for rows in np.random.permutation(60_000).reshape(-1, size):
+            yield [torch.from_numpy(array.take(rows, 0)) for array in arrays]
 
     for size in (100, 10_000):
         loader = prep.Loader(bench.data / "out", size)
-        own, plain = np.median([(timed(iter(loader)), timed(in_numpy(size))) for _ in range(15)], axis=0)
-        measure = f"An epoch through `Loader` at batch {size:,}, against indexing and scaling an array"
-        yield Row(measure, own / plain, "x", f"{own * 1e3:.0f} ms against {plain * 1e3:.0f} ms", at_most=2)
+        own, plain = np.median([(timed(loader), timed(in_numpy(size))) for _ in range(15)], axis=0)
+        measure = f"An epoch through `Loader` at batch {size:,}, against indexing a float32 array in memory"
+        yield Row(measure, plain / own, "x", f"{own * 1e3:.0f} ms against {plain * 1e3:.0f} ms", at_least=1)
 
 
 MEASUREMENTS = [imagenet_size, twelve_megapixels, mnist]

@@ -11,7 +11,10 @@ def face_folders(bench: Bench, count: int) -> Path:
 
 
 def face_records(bench: Bench, count: int) -> Path:
-    return bench.made(f"records-{count}", lambda folder: write_recordio(folder, faces(count)))
+    """The same faces as `face_folders` gives. If those exist they are read, which is quicker than drawing them."""
+    paths = sorted((bench.data / f"faces-{count}").glob("*/*"), key=lambda path: int(path.stem))
+    read = ((int(path.parent.name.removeprefix("id_")), path.read_bytes()) for path in paths)
+    return bench.made(f"records-{count}", lambda folder: write_recordio(folder, read if paths else faces(count)))
 
 
 def prepared_faces(bench: Bench, count: int, encoding: str) -> Path:

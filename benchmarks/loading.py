@@ -1,8 +1,12 @@
-"""Feeding training with faces, shuffled, in batches of 256."""
+"""Feeding training with faces, shuffled, in batches of 256.
+
+`prep` and the loader that resizes on the fly put channels first, which costs a pass. FFCV and LitData leave them last.
+"""
 
 import json
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,7 @@ import numpy as np
 
 import prep
 from benchmarks.glint import identities_per_batch
-from benchmarks.harness import GLINT, PYTHON, Bench, Row, Unavailable, minio, peer, run, upload
+from benchmarks.harness import GLINT, PYTHON, Bench, Row, Unavailable, minio, peer, ratio, run, upload
 from benchmarks.inputs import face_folders, face_records, folder_bytes, prepared_faces
 from prep.format import names
 
@@ -21,41 +25,44 @@ def ours(*arguments: object, **options: Any) -> Any:
     return run(PYTHON, "-m", "benchmarks.readers", *arguments, **options).said
 
 
-def ratio(rates: dict[str, float], measure: str, own: str, other: str, target: float | None) -> Row:
-    return Row(
-        measure, rates[own] / rates[other], "x", f"{rates[own]:,.0f} against {rates[other]:,.0f} images/s", target
-    )
-
-
 def from_disk(bench: Bench) -> Iterator[Row]:
     count = bench.count(COUNT)
     folders = face_folders(bench, count)
     jpeg, raw = (prepared_faces(bench, count, encoding) for encoding in ("jpeg", "raw"))
-    beton = {
-        e: bench.made(f"ffcv-{e}-{count}", lambda folder, e=e: peer("ffcv_write.py", folders, folder / "f", e)) / "f"
-        for e in ("jpeg", "raw")
-    }
+
+    def write(encoding: str, folder: Path) -> None:
+        peer("ffcv_write.py", folders, folder / "f", encoding, "pillow")
+
+    beton = {e: bench.made(f"ffcv-{e}-{count}", partial(write, e)) / "f" for e in ("jpeg", "raw")}
     rates = bench.race(
         {
-            "jpeg": lambda: ours("loader", jpeg),
-            "ffcv jpeg": lambda: peer("ffcv_read.py", beton["jpeg"]).said,
-            "raw": lambda: ours("loader", raw),
-            "ffcv raw": lambda: peer("ffcv_read.py", beton["raw"]).said,
-            "resident": lambda: ours("loader", jpeg, "resident"),
             "on the fly": lambda: ours("on_the_fly", folders),
+            "float32": lambda: ours("flipped_floats", jpeg),
+            "ffcv float32": lambda: peer("ffcv_read.py", beton["jpeg"], "float32").said,
+            "jpeg": lambda: ours("loader", jpeg),
+            "ffcv jpeg": lambda: peer("ffcv_read.py", beton["jpeg"], "uint8").said,
+            "raw": lambda: ours("loader", raw),
+            "ffcv raw": lambda: peer("ffcv_read.py", beton["raw"], "uint8").said,
+            "resident": lambda: ours("loader", jpeg, "resident"),
         }
     )
-    yield ratio(rates, "Local `jpeg`, uint8 out, against FFCV", "jpeg", "ffcv jpeg", 1)
-    yield ratio(rates, "The same, against resizing on the fly", "jpeg", "on the fly", 7)
-    yield ratio(rates, "Local `raw`, uint8 out, against FFCV raw", "raw", "ffcv raw", 1)
-    yield ratio(rates, "`resident=True`, against FFCV JPEG", "resident", "ffcv jpeg", 10)
+    for folder in (raw, beton["raw"].parent):
+        bench.fresh(folder.name)
+    for measure, own, other, target in (
+        ("Local `jpeg`, flipped and normalised to float32, against resizing on the fly", "float32", "on the fly", 7),
+        ("The same, against FFCV with its own flip and normalisation", "float32", "ffcv float32", 1),
+        ("Local `jpeg`, uint8 out, against FFCV", "jpeg", "ffcv jpeg", 1),
+        ("Local `raw`, uint8 out, against FFCV raw", "raw", "ffcv raw", 1),
+        ("`resident=True`, uint8 out, against FFCV raw", "resident", "ffcv raw", 1),
+    ):
+        yield ratio(rates, measure, own, other, target)
 
 
 def from_minio(bench: Bench) -> Iterator[Row]:
     count = bench.count(COUNT)
     folders, jpeg = face_folders(bench, count), prepared_faces(bench, count, "jpeg")
     lit = bench.made(f"litdata-{count}", lambda folder: peer("lit_data.py", "write", folders, folder))
-    with minio(bench.data / "minio") as client:
+    with minio(bench.data / "minio", tls=True) as client:  # LitData refuses plain HTTP.
         uri, theirs = upload(client, jpeg), upload(client, lit)
         rates = bench.race(
             {
@@ -69,18 +76,19 @@ def from_minio(bench: Bench) -> Iterator[Row]:
             data = prep.Dataset(uri, cache_dir=bench.fresh("cache"))
             list(data.batches(256, shuffle=True, rank=rank, world_size=2, columns=["label"]))
             fetched.append(folder_bytes(bench.data / "cache") / (data.manifest.bytes / 2))
-    yield ratio(rates, "From MinIO with a cold cache, start-up included, against LitData", "prep", "litdata", 2)
-    yield ratio(rates, "The same, against Ray Data with a shuffle buffer", "prep", "ray", 2)
+    yield ratio(rates, "A first epoch from MinIO over HTTPS, uint8 out, against LitData", "prep", "litdata", 2)
+    measure = "The same, against Ray Data with a shuffle buffer and `prep.decoder`, Ray being up already"
+    yield ratio(rates, measure, "prep", "ray", 2)
     yield Row("Bytes fetched by each of two machines, against its share", max(fetched), "x", at_most=1.25)
 
 
 def through_ray(bench: Bench) -> Iterator[Row]:
-    rates = ours("ray_columns", prepared_faces(bench, bench.count(COUNT), "jpeg"), bench.fresh())
+    rates = ours("ray_columns", prepared_faces(bench, bench.count(COUNT), "jpeg"), bench.fresh(), bench.repeats)
     bench.fresh()
-    yield ratio(
-        rates, "`read_parquet` with `prep.decoder`, uint8, against Ray's own uint8 tensor column", "uint8", "own", 3
-    )
-    yield ratio(rates, "The same with normalised float32, the default", "float32", "own", 3)
+    measure = "`read_parquet` of `jpeg` with `prep.decoder`, uint8 out, against Ray's own raw uint8 tensor column"
+    yield ratio(rates, measure, "uint8", "own", 3)
+    fastest = max(("normalised in tasks", "normalised by the trainer"), key=rates.get)
+    yield ratio(rates, f"The same with normalised float32 out, against that column {fastest}", "float32", fastest, 3)
 
 
 def beside_the_trainer(bench: Bench) -> Iterator[Row]:

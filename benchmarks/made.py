@@ -107,9 +107,15 @@ def write_digits(folder: Path, count: int) -> None:
 FIELDS = {"obs": 18, "acts": 7, "achieved_goals": 11}
 
 
+def camera_frames(count: int) -> Iterator[tuple[int, bytes]]:
+    """The 128x128 JPEGs that episodes hold."""
+    for label, data in photos(count, 200, 200):
+        yield label, encode_jpeg(np.asarray(Image.open(io.BytesIO(data)).resize((128, 128))), 90)
+
+
 def write_episodes(folder: Path, count: int, steps: int, form: str, frames: bool = False) -> None:
     random = np.random.default_rng(0)
-    shots = (data for _, data in photos(count * steps * frames, 200, 200))
+    shots = (data for _, data in camera_frames(count * steps))
     for episode in range(count):
         arrays = {name: random.uniform(-1, 1, (steps, width)).astype(np.float32) for name, width in FIELDS.items()}
         if form == "npz":
@@ -121,7 +127,7 @@ def write_episodes(folder: Path, count: int, steps: int, form: str, frames: bool
             for step in range(steps)
         ]
         for example in examples if frames else ():
-            example["img"] = encode_jpeg(np.asarray(Image.open(io.BytesIO(next(shots))).resize((128, 128))), 90)
+            example["img"] = next(shots)
         (folder / f"{episode}.tfrecords").write_bytes(tfrecord(examples, masked_crc))
 
 

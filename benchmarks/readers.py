@@ -4,43 +4,37 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib.util import find_spec
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
 import psutil
+import pyarrow.parquet as pq
 import torch
 
 import prep
 from benchmarks.peers.source import resized, samples
+from benchmarks.peers.timing import rate
 
 BATCH = 256
-
-
-def rate(epoch: Callable[[], Iterable[int]], seconds: float = 3) -> float:
-    """Images a second, over whole epochs after the first."""
-    sum(epoch())
-    start, count = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        count += sum(epoch())
-    return count / (time.perf_counter() - start)
 
 
 class OnTheFly(torch.utils.data.Dataset):
     """The loader that prep replaces."""
 
-    def __init__(self, root: str, most: int | None = None) -> None:
-        self.samples = samples(root)[:most]
+    def __init__(self, root: str) -> None:
+        self.samples = samples(root)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, i: int) -> tuple[torch.Tensor, int]:
-        pixels = np.asarray(resized(self.samples[i][0]), np.float32)
-        pixels = pixels[:, ::-1] if np.random.rand() < 0.5 else pixels
-        return torch.from_numpy(((pixels - 127.5) / 128).transpose(2, 0, 1)), self.samples[i][1]
+        pixels = np.asarray(resized(self.samples[i][0])).transpose(2, 0, 1)
+        values = np.subtract(pixels[..., ::-1] if np.random.rand() < 0.5 else pixels, np.float32(127.5), order="C")
+        values /= 128
+        return torch.from_numpy(values), self.samples[i][1]
 
     def loader(self, **options: Any) -> Any:
         workers = len(os.sched_getaffinity(0))
@@ -48,8 +42,15 @@ class OnTheFly(torch.utils.data.Dataset):
 
 
 def on_the_fly(root: str) -> float:
-    loader = OnTheFly(root, 10_000).loader()
-    return rate(lambda: (len(labels) for _, labels in loader))
+    """An epoch takes long, so this times a stretch of one. The loader is thus spared the pause between two."""
+    batches = chain.from_iterable(repeat(OnTheFly(root).loader()))
+    return rate(lambda: (len(labels) for _, labels in islice(batches, 16)))
+
+
+def flipped_floats(uri: str) -> float:
+    """The README's call."""
+    batches = prep.Loader(uri, BATCH, flip=True)
+    return rate(lambda: (len(batch["label"]) for batch in batches))
 
 
 def loader(uri: str, resident: str = "") -> float:
@@ -79,19 +80,34 @@ def ray_shuffled(uri: str) -> float:
     return sum(len(batch["label"]) for batch in batches) / (time.perf_counter() - start)
 
 
-def ray_columns(uri: str, scratch: str) -> dict[str, float]:
-    """Unshuffled. Ray's own column holds uint8, and its batches are not normalised."""
-    ray = _ray()
-    ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")).write_parquet(scratch)
+def ray_columns(uri: str, scratch: str, rounds: str) -> dict[str, float]:
+    """Images a second, unshuffled. Ray's own column holds uint8, and is normalised in both places where it can be."""
+
+    def in_tasks(batch: dict[str, Any]) -> dict[str, Any]:
+        values = np.subtract(batch["image"], np.float32(127.5))
+        values /= 128
+        return batch | {"image": values}
+
+    read = _ray().data.read_parquet
+    read(uri).map_batches(prep.decoder(uri, dtype="uint8")).write_parquet(scratch, compression="none")
     ways = {
-        "own": ray.data.read_parquet(scratch),
-        "uint8": ray.data.read_parquet(uri).map_batches(prep.decoder(uri, dtype="uint8")),
-        "float32": ray.data.read_parquet(uri).map_batches(prep.decoder(uri)),
+        "own": read(scratch),
+        "uint8": read(uri).map_batches(prep.decoder(uri, dtype="uint8")),
+        "normalised in tasks": read(scratch).map_batches(in_tasks),
+        "normalised by the trainer": read(scratch),
+        "float32": read(uri).map_batches(prep.decoder(uri)),
     }
-    return {
-        name: rate(lambda data=data: (len(b["label"]) for b in data.iter_torch_batches(batch_size=BATCH)))
-        for name, data in ways.items()
-    }
+
+    def epoch(name: str) -> float:
+        start, count = time.perf_counter(), 0
+        for batch in ways[name].iter_torch_batches(batch_size=BATCH):
+            images = batch["image"]
+            count += len(images.float().sub_(127.5).div_(128) if name == "normalised by the trainer" else images)
+        return count / (time.perf_counter() - start)
+
+    torch.set_num_threads(1)  # More would spin on the cores that Ray's tasks need.
+    epoch("own"), epoch("float32")  # The workers import what they need.
+    return dict(zip(ways, np.median([list(map(epoch, ways)) for _ in range(int(rounds))], axis=0), strict=True))
 
 
 def ray_labels(uri: str) -> list[int]:
@@ -176,10 +192,13 @@ def gpu_waiting(root: str, uri: str) -> dict[str, float]:
     def decoded_on_the_gpu() -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
         from torchvision.io import decode_jpeg
 
+        stored = pq.read_table(uri, columns=["image", "label"])
+        files = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in stored["image"].to_pylist()]
+        labels = torch.tensor(stored["label"].to_pylist())
         for rows in torch.randperm(len(data)).split(BATCH):
-            values = [data.stored.row(row) for row in rows.tolist()]
-            images = decode_jpeg([torch.frombuffer(bytearray(v[0]), dtype=torch.uint8) for v in values], device="cuda")
-            yield (torch.stack(images) - 127.5) / 128, torch.tensor([int.from_bytes(v[1], "little") for v in values])
+            images = torch.stack(decode_jpeg([files[row] for row in rows.tolist()], device="cuda"))
+            mirrored = torch.rand(len(rows), 1, 1, 1, device="cuda") < 0.5
+            yield (torch.where(mirrored, images.flip(-1), images) - 127.5) / 128, labels[rows]
 
     ours = prep.Loader(data, BATCH, flip=True, device="cuda")
     one = next(iter(ours))

@@ -1,17 +1,22 @@
-"""FFCV's loader, shuffled, uint8 out. Prints images a second over whole epochs after the first."""
+"""FFCV's loader, shuffled. Prints images a second.
+
+Arguments: its file, and uint8, or float32 for flipped and normalised images.
+"""
 
 import os
 import sys
-import time
 
+import numpy as np
 from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
 from ffcv.loader import Loader, OrderOption
-from ffcv.transforms import ToTensor
+from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor
+from timing import rate
 
-pipelines = {"image": [SimpleRGBImageDecoder(), ToTensor()], "label": [IntDecoder(), ToTensor()]}
-loader = Loader(sys.argv[1], 256, os.cpu_count(), order=OrderOption.RANDOM, pipelines=pipelines, drop_last=False)
-sum(len(labels) for _, labels in loader)
-start, count = time.perf_counter(), 0
-while time.perf_counter() - start < 3:
-    count += sum(len(labels) for _, labels in loader)
-print(count / (time.perf_counter() - start))
+path, dtype = sys.argv[1:]
+steps = {
+    "uint8": [],
+    "float32": [RandomHorizontalFlip(), NormalizeImage(np.full(3, 127.5), np.full(3, 128), np.float32)],
+}
+pipelines = {"image": [SimpleRGBImageDecoder(), *steps[dtype], ToTensor()], "label": [IntDecoder(), ToTensor()]}
+loader = Loader(path, 256, os.cpu_count(), order=OrderOption.RANDOM, pipelines=pipelines, drop_last=False)
+print(rate(lambda: (len(labels) for _, labels in loader)))

@@ -1,12 +1,13 @@
-"""FFCV's writer. Arguments: input, output file, and jpeg or raw."""
+"""FFCV's writer. Arguments: input, output file, jpeg or raw, and pillow or opencv to read and resize with."""
 
 import os
 import sys
 
+import cv2
 import numpy as np
 from ffcv.fields import IntField, RGBImageField
 from ffcv.writer import DatasetWriter
-from source import resized, samples
+from source import resized, resized_by_opencv, samples
 
 
 class Faces:
@@ -18,10 +19,11 @@ class Faces:
 
     def __getitem__(self, i: int) -> tuple[np.ndarray, int]:
         path, label = self.samples[i]
-        return np.asarray(resized(path)), label
+        return np.asarray(resized(path)) if library == "pillow" else resized_by_opencv(path), label
 
 
-source, output, encoding = sys.argv[1:]
+source, output, encoding, library = sys.argv[1:]
+cv2.setNumThreads(0)  # FFCV encodes with it, in a process for each CPU.
 os.makedirs(os.path.dirname(output), exist_ok=True)
 image = RGBImageField(write_mode="jpg" if encoding == "jpeg" else "raw", jpeg_quality=90)
 DatasetWriter(output, {"image": image, "label": IntField()}, num_workers=os.cpu_count()).from_indexed_dataset(

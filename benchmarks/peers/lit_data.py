@@ -1,4 +1,7 @@
-"""LitData. `write SOURCE FOLDER` stores resized JPEGs; `read URI CACHE` prints images a second for one epoch."""
+"""LitData. `write SOURCE FOLDER` stores resized JPEGs; `read URI CACHE` prints images a second for one epoch.
+
+It decodes with the same library as prep, and reads from S3 only over HTTPS.
+"""
 
 import io
 import os
@@ -26,7 +29,6 @@ if __name__ == "__main__":
         cache.done()
         cache.merge()
     else:
-        litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting for that.
         start = time.perf_counter()
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         data = litdata.StreamingDataset(
