@@ -167,7 +167,6 @@ def _certificate(folder: Path) -> str:
     """Write a key and a self-signed certificate for 127.0.0.1 under MinIO's names, and give the certificate's path."""
     if not shutil.which("openssl"):
         raise Unavailable("openssl is not on PATH")
-    folder.mkdir(parents=True, exist_ok=True)
     request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
     files = ["-keyout", folder / "private.key", "-out", folder / "public.crt"]
     run("openssl", *request.split(), "-addext", "basicConstraints=CA:FALSE", *files)
@@ -186,7 +185,7 @@ def minio(folder: Path, tls: bool = False) -> Iterator[Any]:
         raise Unavailable("minio is not on PATH: conda-forge has it as minio-server")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    before, certificates = dict(os.environ), folder.with_name(f"{folder.name}-certificates-{port}")
+    before, certificates = dict(os.environ), Path(tempfile.mkdtemp())
     if tls:
         os.environ["SSL_CERT_FILE"] = os.environ["AWS_CA_BUNDLE"] = _certificate(certificates)
     os.environ.update(
@@ -211,6 +210,7 @@ def minio(folder: Path, tls: bool = False) -> Iterator[Any]:
             yield client
         finally:
             server.kill()
+            shutil.rmtree(certificates, ignore_errors=True)
             os.environ.clear()
             os.environ.update(before)
 
