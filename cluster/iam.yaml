@@ -55,6 +55,10 @@ Resources:
             Resource:
               - !Sub ["arn:${AWS::Partition}:s3:::${Bucket}", {Bucket: !Select [0, !Split ["/", !Ref Input]]}]
               - !Sub ["arn:${AWS::Partition}:s3:::${Bucket}", {Bucket: !Select [0, !Split ["/", !Ref Output]]}]
+              # The same bucket again, unless the output is a whole bucket.
+              - !Sub
+                - "arn:${AWS::Partition}:s3:::${Bucket}"
+                - Bucket: !Select [0, !Split ["/", !Sub "${Output}-checkpoints"]]
           - Sid: ReadInput
             Effect: Allow
             Action: s3:GetObject

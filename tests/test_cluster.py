@@ -254,6 +254,14 @@ def test_both_roles_allow_what_a_job_and_ray_train_ask_of_s3_and_no_more(output,
         assert not role.may("s3:GetObject", f"{arn}/faces-of-others/a.jpg")
 
 
+def test_an_output_that_is_a_whole_bucket_has_a_bucket_for_its_checkpoints(s3, tmp_path):
+    folder = shutil.copytree(ROOT / "cluster", tmp_path / "cluster")
+    run_path(folder / "configure.py")["configure"](**SETTINGS | {"output": "s3://results", "stack": s3.name})
+    role = Role(node_configs(folder)["on-demand"])
+    assert role.may("s3:ListBucket", "arn:aws:s3:::results-checkpoints")
+    assert role.may("s3:PutObject", "arn:aws:s3:::results-checkpoints/runs/")
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
