@@ -24,7 +24,7 @@ def source(tmp_path):
 
 
 def test_fixed_and_varying_values_are_stored_stacked_and_padded(source, out):
-    data = prep.Dataset(build(source, out, prep.Custom(measure, suffixes=".dat"), order="source"))
+    data = prep.Dataset(build(source, out, prep.Custom(measure, suffixes=".dat"), order="source", max_rejects=1))
     assert [(row["size"], row["text"], row["label"]) for row in rows(out)] == [(3, "abc", 0), (5, "hello", 1)]
     assert data["b/3.dat"]["all"].tolist() == [list(b"hello")] and data.manifest.rejects == {"silent": 1}
     (batch,) = prep.Loader(out, 2, shuffle=False)

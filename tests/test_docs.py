@@ -44,7 +44,7 @@ def run_page(page, blocks, faces, images, tmp_path):
     shutil.copytree(faces / "id_0", data / "photos")
     play(data / "play")
     write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
-    write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9)})
+    write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9), "no/4.wav": wav(999)})
     if page in READERS:
         build(faces, out / "faces", width=96, height=112)
         build(faces, out / "small", encoding="jpeg")

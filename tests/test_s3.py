@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flaky_proxy import FlakyProxy
-from support import SMALL, build, by_key, finish, python, start, wait_until, write
+from support import SMALL, build, by_key, finish, python, start, swatch, wait_until, write
 
 import prep
 from prep.storage import open_folder, s3_client
@@ -361,3 +361,12 @@ def test_ctrl_c_ends_the_process_during_an_outage(s3, proxy, call, outage):
     wait_until(lambda: seen and not all_by_obstore(seen))
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in finish(process, -signal.SIGINT)
+
+
+def test_a_job_reads_samples_whose_keys_have_odd_parts(s3, out):
+    keys = ["a//1.png", "a/./2.png", "a/../3.png", "a/4.png", "b/5.png"]
+    for level, key in enumerate(keys):
+        s3.put(f"in/{key}", swatch(level))
+    s3.put("in/a/Icon\r", b"x")
+    images = by_key(build(f"{s3.uri}/in", out), "image")
+    assert {key: image[0] for key, image in images.items()} == {key: level for level, key in enumerate(keys)}

@@ -138,7 +138,7 @@ def test_shards_are_sized_in_bytes():
 
 
 def test_a_shard_with_no_rows_is_harmless(tmp_path, out):
-    build(write(tmp_path / "in", {"1.png": b"", "2.png": encoded(noise(4, 4, 3))}), out, shard_rows=1)
+    build(write(tmp_path / "in", {"1.png": b"", "2.png": encoded(noise(4, 4, 3))}), out, shard_rows=1, max_rejects=1)
     assert [row["key"] for row in rows(out)] == [row["key"] for row in prep.Dataset(out)] == ["2.png"]
     assert [len(batch["image"]) for batch in prep.Dataset(out).batches(4, shuffle=True)] == [1]
 

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.format import names
 from prep.storage import open_folder
-from prep.storage.folder import Folder, listing_batch, unheard
+from prep.storage.folder import Folder, listing_batch
 from prep.storage.walk import SPECIAL
 
 IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp2|j2k|hei[cf]|jxl)$"
 """Names that make a file a sample. Its content then tells the format; one that Pillow lacks is a reject."""
 
-CLUTTER = r"(^|/)(\.[^/]*|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
+CLUTTER = r"(^|/)(\.[^/.][^/]*|\.\.[^/]+|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
 """What operating systems and tools leave among people's files."""
 
 
@@ -37,8 +37,6 @@ class Input:
     """The endings of the files that a function of the user's takes."""
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
-    on_files: Callable[[int], None] = unheard
-    """As in `Folder.listing`."""
 
     @property
     def uri(self) -> str:
@@ -46,7 +44,7 @@ class Input:
 
     @cached_property
     def _listed(self) -> tuple[pa.Table, pa.Table, int]:
-        pieces = self.folder.listing("", self.on_files).to_batches()[::-1]
+        pieces = self.folder.listing().to_batches()[::-1]
         total = sum(map(len, pieces))
         images, others = [], []
         while pieces:  # Pages are joined and let go as they are sorted: at 17 million, two copies would not fit.
@@ -119,9 +117,9 @@ class Input:
         return pa.table(listing_batch(list(found), sizes, versions))
 
 
-def find_input(uri: str, patience: float) -> tuple[str, str | None]:
+def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
     """The URI of the folder that is or holds the input, and the file's name if the input is one."""
-    folder = open_folder(uri, patience)
+    folder = open_folder(uri, retry_timeout)
     parent, _, name = folder.uri.rpartition("/")
     if not folder.remote and open_folder(parent or "/").stat(name):
         return parent or "/", name
@@ -132,7 +130,7 @@ def find_input(uri: str, patience: float) -> tuple[str, str | None]:
         )
     if folder.peek():
         return folder.uri, None
-    if folder.remote and parent != "s3:/" and open_folder(parent, patience).stat(name):
+    if folder.remote and parent != "s3:/" and open_folder(parent, retry_timeout).stat(name):
         return parent, name
     hint = " Patterns are not expanded: give the folder that holds the files." if set("*?{") & set(folder.uri) else ""
     raise PrepError(f"The input {folder.uri} does not exist, or is empty.{hint}")

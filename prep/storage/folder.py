@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from prep.errors import PrepError
@@ -51,10 +51,6 @@ def gone(uri: str, version: int | None) -> PrepError:
     )
 
 
-def unheard(files: int) -> None:
-    """For a listing whose progress nobody follows."""
-
-
 class Entry(NamedTuple):
     size: int
     version: int
@@ -88,11 +84,8 @@ class Folder(Protocol):
     def peek(self) -> list[str]:
         """Quickly, some of the names at the top, folders too. Empty only if there are none."""
 
-    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
-        """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`.
-
-        Now and then, `on_files` hears about how many more files have been found, in the caller's thread.
-        """
+    def listing(self, under: str = "") -> pa.Table:
+        """Every file at any depth in the subfolder `under`, as `file`, `size` and `version`, sorted by `file`."""
 
     def read(self, name: str) -> Bytes:
         """A whole file. Raises `Missing`."""
@@ -121,7 +114,7 @@ def check_version(folder: Folder, name: str, version: int) -> None:
         raise gone(f"{folder.uri}/{name}", version)
 
 
-def errands(spans: Sequence[Span], most: int) -> Iterator[tuple[range, int]]:
+def chunk_spans(spans: Sequence[Span], most: int) -> Iterator[tuple[range, int]]:
     """Spans in groups of up to `most`, or of about 1 MB, with each group's bytes."""
     start = size = 0
     for stop, span in enumerate(spans, 1):

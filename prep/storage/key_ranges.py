@@ -8,15 +8,13 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.storage.folder import PAGE, unheard
+from prep.storage.folder import PAGE
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _END = chr(0x10FFFF)
 
 
-def list_in_parallel(
-    page_after: Callable[[str], pa.RecordBatch], threads: int = 32, on_files: Callable[[int], None] = unheard
-) -> list[pa.RecordBatch]:
+def list_in_parallel(page_after: Callable[[str], pa.RecordBatch], threads: int = 32) -> list[pa.RecordBatch]:
     """Every page, in order. `page_after(key)` gives the next `PAGE` rows, by their `file`, after that key.
 
     A range is cut only while a thread is idle, since each cut costs one more request.
@@ -29,7 +27,6 @@ def list_in_parallel(
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 after, upto = running.pop(future)
                 page = pages[after] = future.result()
-                on_files(page.num_rows)
                 if not page.num_rows:
                     continue
                 # Not the last row: a folder marker is listed without its slash, and so may seem out of order.

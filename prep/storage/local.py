@@ -6,14 +6,14 @@ import os
 import stat
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import filterfalse, islice
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
-from prep.storage.folder import Bytes, Entry, Span, errands, gone, listing_batch, unheard
+from prep.storage.folder import Bytes, Entry, Span, chunk_spans, gone, listing_batch
 from prep.storage.long_paths import open_path, stat_path
 from prep.storage.walk import walk
 
@@ -43,7 +43,7 @@ class LocalFolder:
             return [entry.name for entry in islice(filterfalse(_is_special, entries), 1000)]
         return []
 
-    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
+    def listing(self, under: str = "") -> pa.Table:
         import pyarrow as pa
 
         batches = [listing_batch([], [], [])]
@@ -51,7 +51,6 @@ class LocalFolder:
             with self._explained("list", under):
                 files = walk(self.uri, f"{under}/" if under else "")
                 while batch := list(islice(files, 1 << 14)):
-                    on_files(len(batch))
                     try:
                         batches.append(listing_batch(*zip(*batch, strict=True)))
                     except UnicodeEncodeError as error:
@@ -72,20 +71,20 @@ class LocalFolder:
         advise = getattr(os, "posix_fadvise", None)
         name, version = "", None
         try:
-            for errand, _ in errands(spans, _AHEAD):
-                for name, start, size, version in spans[errand.start + len(opened) : errand.stop + _AHEAD]:  # noqa: B007
+            for chunk, _ in chunk_spans(spans, _AHEAD):
+                for name, start, size, version in spans[chunk.start + len(opened) : chunk.stop + _AHEAD]:  # noqa: B007
                     opened.append(open_path(f"{self.uri}/{name}", _READ) if size else -1)
                     if advise and size:
                         advise(opened[-1], start, size, os.POSIX_FADV_WILLNEED)
                 read = []
-                for name, start, size, version in spans[errand.start : errand.stop]:  # noqa: B007
+                for name, start, size, version in spans[chunk.start : chunk.stop]:  # noqa: B007
                     read.append(data := os.pread(opened[0], size, start) if size else b"")
                     if size:
                         if version is not None and (len(data) < size or os.fstat(opened[0]).st_mtime_ns != version):
                             raise FileNotFoundError
                         os.close(opened[0])
                     opened.popleft()
-                yield from zip(errand, read, strict=True)
+                yield from zip(chunk, read, strict=True)
         except FileNotFoundError:
             raise gone(f"{self.uri}/{name}", version) from None
         except OSError as error:

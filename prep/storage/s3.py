@@ -17,7 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from prep.storage import s3_client
-from prep.storage.folder import PAGE, Bytes, Entry, Refused, Span, errands, gone, listing_batch, unheard
+from prep.storage.folder import PAGE, Bytes, Entry, Refused, Span, chunk_spans, gone, listing_batch
 from prep.storage.s3_client import Connection, connect, is_plain
 from prep.storage.s3_retry import retry
 
@@ -99,12 +99,12 @@ class S3Folder:
         keys = self._list("", by_obstore if not root or is_plain(self.prefix) else None, by_botocore)
         return sorted({name.split("/")[0] or "/" for key in keys if (name := key[len(root) :])})
 
-    def listing(self, under: str = "", on_files: Callable[[int], None] = unheard) -> pa.Table:
+    def listing(self, under: str = "") -> pa.Table:
         import pyarrow as pa
 
         from prep.storage.key_ranges import list_in_parallel
 
-        pages = list_in_parallel(lambda after: self._page(under, after), on_files=on_files)
+        pages = list_in_parallel(lambda after: self._page(under, after))
         return _without_folder_markers(pa.Table.from_batches(pages))
 
     def _page(self, under: str, after: str) -> pa.RecordBatch:
@@ -193,7 +193,7 @@ class S3Folder:
                 return  # One at a time, so that a new chunk is fetched for each that is used up.
 
         try:
-            for chunk, size in errands(spans, min(_CHUNK_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))):
+            for chunk, size in chunk_spans(spans, min(_CHUNK_SPANS, max(1, len(spans) // (2 * CONNECTIONS)))):
                 while running and (len(running) >= 2 * CONNECTIONS or sum(running.values()) + size > _AHEAD_BYTES):
                     yield from collect()
                 running[pool.submit(fetch, chunk)] = size
