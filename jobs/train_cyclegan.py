@@ -56,8 +56,10 @@ def main(
             )
             cycles.append(cycle.detach())
             if stop := saved.should_stop():
+                saved.save()
                 break
-        saved.save()
+        else:
+            saved.save()
         print(f"epoch {epoch}: {len(cycles)} steps, loss {torch.stack(cycles).mean():.3f}", flush=True)
     if stop:
         print(f"Saved {checkpoint}. The same command resumes.")

@@ -47,8 +47,10 @@ def main(
             optimizer.step()
             losses.append(loss.detach())
             if stop := saved.should_stop():
+                saved.save()
                 break
-        saved.save()
+        else:
+            saved.save()
         if int(os.environ.get("RANK", 0)) == 0 and losses:
             print(
                 f"epoch {epoch}: {len(losses)} steps, loss {torch.stack(losses).mean():.3f}; {loader.stats}", flush=True

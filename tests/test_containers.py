@@ -332,7 +332,7 @@ def test_a_block_is_let_go_once_its_shards_are_read(images, tmp_path, out, monke
 
     monkeypatch.setattr(parquet, "_opened", opened)
     build(write(tmp_path / "in", {"a.parquet": PACKERS["a.parquet"](images)}), out, width=8, height=8, shard_rows=4)
-    assert len(seen) > 30 and max(seen) <= 2 * local_engine.MOST_THREADS
+    assert len(seen) > 30 and max(seen) <= 2 * local_engine._MOST_THREADS
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.zip", "a.tfrecord"])

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import torch
 from PIL import Image, ImageDraw
-from support import ROOT, SMALL, build, encoded, finish, python, start, write
+from support import ROOT, SMALL, build, encoded, finish, python, start, start_in_terminal, write
 from test_containers import idx
 
 import prep
@@ -34,8 +34,7 @@ def losses(said):
 
 def interrupted(*command, after):
     """What it says when it gets Ctrl+C, as from a terminal, once it has said `after`."""
-    restore = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    process = start(*command, env=ONE_THREAD, start_new_session=True, preexec_fn=restore)
+    process = start_in_terminal(*command, env=ONE_THREAD)
     said = ""
     while after not in said:
         said += (line := process.stdout.readline())

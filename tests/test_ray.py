@@ -91,5 +91,6 @@ def test_seeded_flips_repeat_however_the_rows_are_batched(prepared):
         rows = rows.map_batches(prep.decoder(prepared, flip=True, seed=seed, key=True), **batching).take_all()
         return {row["key"] for row in rows if not np.array_equal(row["image"], expected[row["key"]])}
 
-    expected, first = expected_tensors(prepared), flipped(0)
+    expected = expected_tensors(prepared)
+    first = flipped(0)
     assert 70 < len(first) < 170 and first == flipped(0, batch_size=7) != flipped(1)

@@ -17,7 +17,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flaky_proxy import FlakyProxy
-from support import SMALL, build, by_key, finish, python, start, swatch, wait_until, write
+from support import SMALL, build, by_key, finish, python, start_in_terminal, swatch, wait_until, write
 
 import prep
 from prep.storage import open_folder, s3_client
@@ -357,7 +357,7 @@ os.wait()
 def test_ctrl_c_ends_the_process_during_an_outage(s3, proxy, call, outage):
     seen = watch(proxy, lambda method, path, headers: outage if "Botocore" in headers["User-Agent"] else "503")
     script = "import sys; from prep.storage import open_folder; from prep.storage.folder import Span\n"
-    process = start("-c", f"{script}open_folder(sys.argv[1] + '/in').{call}", s3.uri)
+    process = start_in_terminal("-c", f"{script}open_folder(sys.argv[1] + '/in').{call}", s3.uri)
     wait_until(lambda: seen and not all_by_obstore(seen))
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in finish(process, -signal.SIGINT)

@@ -6,6 +6,9 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
+
+from loky.backend import resource_tracker as loky_tracker
 
 from prep.build.serialise import deserialise
 from prep.errors import PrepError
@@ -20,6 +23,8 @@ def child_environment() -> dict[str, str]:
 @contextmanager
 def without_ctrl_c() -> Iterator[None]:
     """Processes that are started within never get Ctrl+C, which is for the job. It stops them itself."""
+    for tracker in (resource_tracker, loky_tracker):  # Starting one, as the first process would, unblocks the signal.
+        tracker.ensure_running()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
