@@ -26,7 +26,7 @@ test: .venv/installed-dev
 
 test-oldest-ray: .venv/oldest-ray
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/python -m pytest --numprocesses 2 --dist loadfile \
-		tests/test_faults.py tests/test_ray.py tests/test_embedded_ray.py
+		tests/prepare/test_faults.py tests/prepare/test_ray.py tests/prepare/test_embedded_ray.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -17,8 +17,8 @@ import prep
 from benchmarks.harness import PREP, PYTHON, Bench, Row, peer, ratio, run
 from benchmarks.made import camera_frames, cloud, write_clouds, write_episodes
 from benchmarks.peers.timing import rate
-from prep.cli.made_faces import write_folders
 from prep.format import names
+from prep.tools.made_faces import write_folders
 
 POINTS, DISTINCT = 100_000, 100
 PATCHES = prep.Patches(k=700, per_shape=60)

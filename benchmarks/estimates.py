@@ -15,8 +15,8 @@ import prep
 from benchmarks.harness import PREP, Bench, Row, run
 from benchmarks.inputs import prepared_faces
 from benchmarks.made import CONTAINERS, photos, write_clouds, write_episodes
-from prep.cli.made_faces import faces
-from prep.format.images import encode_jpeg
+from prep.ops.jpeg import encode_jpeg
+from prep.tools.made_faces import faces
 
 _UNITS = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "s": 1, "min": 60}
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.harness import GLINT, Bench, run
-from prep.cli.made_faces import faces, write_folders, write_recordio
+from prep.tools.made_faces import faces, write_folders, write_recordio
 
 
 def face_folders(bench: Bench, count: int) -> Path:

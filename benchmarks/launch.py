@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from benchmarks.harness import PREP, ROOT, minio, upload
-from prep.cli.made_faces import faces, write_recordio
+from prep.tools.made_faces import faces, write_recordio
 
 SUBMIT = "ray job submit -- python jobs/preprocess_glint.py"
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"

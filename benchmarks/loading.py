@@ -58,6 +58,14 @@ def from_disk(bench: Bench) -> Iterator[Row]:
         yield ratio(rates, measure, own, other, target)
 
 
+def with_a_transform(bench: Bench) -> Iterator[Row]:
+    for encoding in ("jpeg", "raw"):
+        data = prepared_faces(bench, bench.count(20_000), encoding)
+        rates = bench.race({way: partial(ours, way, data) for way in ("transformed", "transformed_by_torch")})
+        measure = f"Local `{encoding}` with a transform, against the same one in a `DataLoader` over the same rows"
+        yield ratio(rates, measure, "transformed", "transformed_by_torch", 1)
+
+
 def from_minio(bench: Bench) -> Iterator[Row]:
     count = bench.count(COUNT)
     folders, jpeg = face_folders(bench, count), prepared_faces(bench, count, "jpeg")
@@ -160,4 +168,4 @@ def on_a_gpu(bench: Bench) -> Iterator[Row]:
         )
 
 
-MEASUREMENTS = [from_disk, from_minio, through_ray, beside_the_trainer, mixing, full_size, on_a_gpu]
+MEASUREMENTS = [from_disk, with_a_transform, from_minio, through_ray, beside_the_trainer, mixing, full_size, on_a_gpu]

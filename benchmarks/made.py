@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.harness import ROOT
-from prep.cli.made_faces import write_folders, write_recordio
-from prep.format.images import encode_jpeg
-from prep.sources.tf_example import masked_crc
+from prep.ops.jpeg import encode_jpeg
+from prep.sources.formats.tf_example import masked_crc
+from prep.tools.made_faces import write_folders, write_recordio
 
 sys.path.append(str(ROOT / "tests"))
 from tf_writer import tfrecord

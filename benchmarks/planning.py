@@ -16,11 +16,11 @@ import pyarrow.csv
 
 import prep
 from benchmarks.harness import PYTHON, Bench, Row, run
-from prep.build.run import prepare
-from prep.cli.made_faces import record
-from prep.sources.recordio import MAGIC
+from prep.prepare.run import prepare
+from prep.sources.formats.recordio import MAGIC
 from prep.storage.local import LocalFolder
 from prep.storage.s3 import listing_page
+from prep.tools.made_faces import record
 
 IMAGES, IDENTITIES = 17_091_657, 360_232
 

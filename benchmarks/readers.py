@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import sys
 import time
 from collections.abc import Iterable
@@ -55,6 +56,28 @@ def flipped_floats(uri: str) -> float:
 
 def loader(uri: str, resident: str = "") -> float:
     batches = prep.Loader(uri, BATCH, dtype=torch.uint8, resident=bool(resident))
+    return rate(lambda: (len(batch["label"]) for batch in batches))
+
+
+def augment(sample: dict[str, Any]) -> dict[str, Any]:
+    """A random brightness and an erased square, on a uint8 CHW tensor."""
+    image = sample["image"].mul(random.uniform(0.6, 1.4)).clamp_(max=255).byte()
+    top, left = torch.randint(64, (2,)).tolist()
+    image[:, top : top + 32, left : left + 32] = 0
+    return {"image": image, "label": sample["label"]}
+
+
+def transformed(uri: str) -> float:
+    batches = prep.Loader(uri, BATCH, dtype=torch.uint8, transform=augment)
+    return rate(lambda: (len(batch["label"]) for batch in batches))
+
+
+def transformed_by_torch(uri: str) -> float:
+    data = prep.Dataset(
+        uri, transform=lambda row: augment(row | {"image": torch.from_numpy(row["image"]).movedim(2, 0)})
+    )
+    workers = len(os.sched_getaffinity(0))
+    batches = torch.utils.data.DataLoader(data, BATCH, True, num_workers=workers, persistent_workers=True)
     return rate(lambda: (len(batch["label"]) for batch in batches))
 
 

@@ -8,42 +8,46 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prep.build.job import Job as Job
-    from prep.build.job import Prices as Prices
-    from prep.build.run import run as run
     from prep.errors import PrepError as PrepError
     from prep.errors import Reject as Reject
     from prep.kernels.custom import Custom as Custom
     from prep.kernels.episodes import Episodes as Episodes
     from prep.kernels.images import Images as Images
     from prep.kernels.points import Points as Points
-    from prep.train.dataset import Dataset as Dataset
-    from prep.train.decoder import decoder as decoder
-    from prep.train.loader import Loader as Loader
-    from prep.train.patches import Patches as Patches
-    from prep.train.trial import doctor as doctor
-    from prep.train.unpaired import Unpaired as Unpaired
-    from prep.train.windows import Windows as Windows
+    from prep.load.adapters.decoder import decoder as decoder
+    from prep.load.dataset import Dataset as Dataset
+    from prep.load.loader import Loader as Loader
+    from prep.load.samplers.patches import Patches as Patches
+    from prep.load.samplers.windows import Windows as Windows
+    from prep.load.unpaired import Unpaired as Unpaired
+    from prep.prepare.job import Job as Job
+    from prep.prepare.job import Prices as Prices
+    from prep.prepare.run import run as run
+    from prep.tools.doctor import doctor as doctor
+    from prep.tools.inspect import inspect as inspect
+    from prep.tools.verify import verify as verify
 
 __version__ = "0.2.0.dev0"
 
 _HOMES = {
-    "Job": "build.job",
-    "Prices": "build.job",
-    "doctor": "train.trial",
-    "run": "build.run",
+    "Job": "prepare.job",
+    "Prices": "prepare.job",
+    "doctor": "tools.doctor",
+    "inspect": "tools.inspect",
+    "verify": "tools.verify",
+    "run": "prepare.run",
     "PrepError": "errors",
     "Reject": "errors",
     "Custom": "kernels.custom",
     "Episodes": "kernels.episodes",
     "Images": "kernels.images",
     "Points": "kernels.points",
-    "Dataset": "train.dataset",
-    "decoder": "train.decoder",
-    "Loader": "train.loader",
-    "Patches": "train.patches",
-    "Unpaired": "train.unpaired",
-    "Windows": "train.windows",
+    "Dataset": "load.dataset",
+    "decoder": "load.adapters.decoder",
+    "Loader": "load.loader",
+    "Patches": "load.samplers.patches",
+    "Unpaired": "load.unpaired",
+    "Windows": "load.samplers.windows",
 }
 
 
@@ -54,5 +58,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    with_torch = {"Loader", "Unpaired", "doctor"}
+    with_torch = {"Loader", "doctor"}
     return sorted({*globals(), *_HOMES} - (set() if find_spec("torch") else with_torch))

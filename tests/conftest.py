@@ -33,7 +33,7 @@ from flaky_proxy import FlakyProxy
 from hypothesis import HealthCheck, settings
 from support import ROOT, SMALL, build
 
-from prep.cli import made_faces
+from prep.tools import made_faces
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

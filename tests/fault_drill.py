@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from prep.cli.made_faces import faces
+from prep.tools.made_faces import faces
 
 GLINT = Path(__file__).parent.parent / "jobs/preprocess_glint.py"
 SHARD = re.compile(r"part-\d+-\w+\.parquet")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import prep
-from prep.cli.made_faces import faces, write_recordio
+from prep.tools.made_faces import faces, write_recordio
 
 _TRAINING = """
 To train on it with PyTorch:

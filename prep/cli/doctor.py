@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from prep.errors import PrepError
+from prep.load.read.cache import Cache
+from prep.load.read.shard_reader import ShardReader
 from prep.machine import usable_cpus, usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.train.cache import Cache
-from prep.train.stages import measure_stages
-from prep.train.stored import Stored
+from prep.tools.stages import measure_stages
 from prep.words import printable, size_in_words, time_in_words
 
 Check = tuple[str, bool, str]
@@ -29,13 +29,13 @@ def doctor(output: str | None = None, /) -> None:
     for name, well, finding in (gpu, *_machine(), *_buckets(output)):
         print(printable(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}"))
     if output:
-        _feeding(Stored(output, None, None), gpu[1])
+        _feeding(ShardReader(output, None, None), gpu[1])
 
 
 def _gpu() -> Check:
     if not find_spec("torch"):
         return "GPU", False, "torch is not installed. Install a CUDA build: see pytorch.org/get-started."
-    from prep.train.device import gpu_names, why_no_cuda
+    from prep.load.adapters.device import gpu_names, why_no_cuda
 
     cause = why_no_cuda()
     return "GPU", not cause, f"torch can't use one, because {cause}." if cause else ", ".join(gpu_names())
@@ -71,10 +71,10 @@ def _buckets(output: str | None) -> Iterator[Check]:
             yield "S3", False, str(error)
 
 
-def _feeding(stored: Stored, gpu: bool) -> None:
+def _feeding(stored: ShardReader, gpu: bool) -> None:
     to_gpu = None
     if gpu:
-        from prep.train.device import copy_bytes_per_second
+        from prep.load.adapters.device import copy_bytes_per_second
 
         to_gpu = copy_bytes_per_second()
     stages = measure_stages(stored, to_gpu=to_gpu)

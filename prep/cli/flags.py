@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import tyro
 
 import prep
-from prep.build.job import Job
 from prep.cli.process import collect_rarely
+from prep.prepare.job import Job
 
 
 def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = False, **help: Any) -> Job:

@@ -31,7 +31,7 @@ def main(args: Sequence[str] | None = None) -> None:
             job = parse(prep.Job(kernel=getattr(prep, kernel)()), rest, prog=f"prep {command}", description=description)
             prep.run(job)
         elif command in _TOOLS:
-            tool = getattr(import_module(f"prep.cli.{command}"), command)
+            tool = getattr(import_module("prep.cli.doctor" if command == "doctor" else "prep.cli.tools"), command)
             tyro.cli(
                 tool,
                 args=rest,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,14 +10,14 @@ import msgspec
 import xxhash
 
 from prep.errors import PrepError
-from prep.format import names
-from prep.format.columns import Column
-from prep.format.statistics import Statistics
+from prep.fields import AnyField
+from prep.format import names, version_1
+from prep.ops.statistics import Statistics
 from prep.storage.folder import Bytes, Folder, Missing
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MOST_NUMBERED_CLASSES = 10_000_000
 """The largest public set of faces has 4 million identities."""
@@ -33,8 +34,7 @@ class Group:
     index_checksum: str
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(msgspec.Struct, frozen=True, rename={"hashes_checksum": "census_checksum"}):
     name: str
     rows: int
     size: int
@@ -42,7 +42,7 @@ class Shard:
     groups: list[Group]
     counts: dict[str, list[int]]
     """For each counted column, a number for each row."""
-    census_checksum: str
+    hashes_checksum: str
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Manifest:
     recipe: dict[str, Any]
     layout: str
     versions: dict[str, str]
-    columns: tuple[Column, ...]
+    columns: tuple[AnyField, ...]
     samples: int
     rows: int
     rejects: dict[str, int]
@@ -106,22 +106,33 @@ def read_json(folder: Folder, name: str, kind: type[T]) -> T | None:
     """One of the data set's JSON files, or None if it is absent."""
     try:
         data = folder.read(name)
-        if name in (names.MANIFEST, names.PLAN):
-            _check_version(folder, msgspec.json.decode(data, type=_Versioned).format_version)
+        if name in (names.MANIFEST, names.PLAN) and _version_of(folder, data) == 1:
+            return msgspec.convert(version_1.upgrade(msgspec.json.decode(data)), kind)
         return msgspec.json.decode(data, type=kind)
     except Missing:
         return None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, KeyError) as error:
         raise PrepError(
             f"{folder.uri}/{name} is damaged ({error}). Copy it again, or rerun the job with --overwrite."
         ) from None
 
 
-def _check_version(folder: Folder, version: int) -> None:
-    if version > FORMAT_VERSION:
+def _version_of(folder: Folder, data: Bytes) -> int:
+    if (version := msgspec.json.decode(data, type=_Versioned).format_version) > FORMAT_VERSION:
         raise PrepError(
             f"{folder.uri} has format version {version}, and this prep reads up to {FORMAT_VERSION}. Upgrade prep."
         )
+    return version
+
+
+def data_set_id(columns: Sequence[object], shard_checksums: Sequence[str]) -> str:
+    return checksum(msgspec.json.encode([columns, shard_checksums]))
+
+
+def id_is_right(folder: Folder) -> bool:
+    """Whether the manifest, as it is written, still has the columns and shards that gave it its id."""
+    written = msgspec.json.decode(folder.read(names.MANIFEST))
+    return bool(written["id"] == data_set_id(written["columns"], [shard["checksum"] for shard in written["shards"]]))
 
 
 def read_splits(folder: Folder) -> list[str]:

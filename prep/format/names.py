@@ -14,7 +14,7 @@ REJECTS = f"{STATE}/rejects.jsonl"
 SPLITS = f"{STATE}/splits.json"
 
 _CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|\.gitkeep|\.gitignore|lost\+found")
-_CENSUS_ROW_BYTES = 16
+_ROW_HASH_BYTES = 16
 _SHARD = r"part-\d{5,}-[0-9a-f]{8}"
 _OF_A_PLAN = re.compile(
     rf"{_SHARD}\.parquet|{STATE}/(receipts/{_SHARD}\.json|index/{_SHARD}\.bin|plan/[a-z]+-\d{{5,}}-[0-9a-f]{{8}}\.bin)"
@@ -62,5 +62,5 @@ def index_row_bytes(columns: int) -> int:
 
 
 def index_bytes(rows: int, columns: int) -> int:
-    """The size of an index file: an entry for each row, and then the census."""
-    return rows * (index_row_bytes(columns) + _CENSUS_ROW_BYTES)
+    """The size of an index file: an entry for each row, and then the rows' hashes."""
+    return rows * (index_row_bytes(columns) + _ROW_HASH_BYTES)

@@ -19,13 +19,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.format.census import CENSUS
-from prep.format.columns import LABEL, Column
+from prep.fields import LABEL, Field
 from prep.format.manifest import Group, Shard, checksum, to_json
-from prep.format.statistics import Statistics
+from prep.format.row_hashes import ROW_HASH
+from prep.ops.statistics import Statistics
+from prep.ops.stored_values import Numbers
 from prep.storage.folder import Bytes
-
-Numbers = NDArray[np.int64]
 
 GROUP_BYTES = 8 << 20
 _GROUP_ROWS = 16384
@@ -61,18 +60,23 @@ class Receipt:
     account: Account
 
 
-def write_shard(name: str, columns: Sequence[Column], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
-    """The file's bytes. `values` has a sequence for each column: numbers, strings, or contiguous buffers.
+def write_shard(name: str, columns: Sequence[Field], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
+    """The file's bytes. `values` has a sequence for each column, as its `encode` gives them.
 
     The bytes last until this thread's next call.
     """
-    schema = pa.schema([pa.field(column.name, _arrow_type(column), nullable=False) for column in columns])
+    schema = pa.schema([pa.field(column.name, column.to_arrow([]).type, nullable=False) for column in columns])
     row_bytes = np.zeros(len(values[0]), np.int64)
     for column, part in zip(columns, values, strict=True):
-        stored = map(str.encode, part) if column.encoding == "text" else part
-        row_bytes += column.width or 4 + np.fromiter(map(len, stored), np.int64, len(part))
+        row_bytes += column.stored_bytes(part)
     groups, footer = list(_groups(row_bytes)), to_json(account)
-    room = int(row_bytes.sum()) + len(footer) + 4096 * len(columns) * (len(groups) + 1)
+    # The lengths of lists take a few bits for each number, and a few bytes for each row.
+    room = (
+        int(row_bytes.sum()) * 9 // 8
+        + 4 * len(columns) * len(row_bytes)
+        + len(footer)
+        + 4096 * len(columns) * (len(groups) + 1)
+    )
     if len(getattr(_scratch, "file", ())) < room:
         _scratch.file = np.empty(room + room // 8, np.uint8)
     file: NDArray[np.uint8] = _scratch.file
@@ -86,11 +90,11 @@ def write_shard(name: str, columns: Sequence[Column], values: Sequence[Sequence[
         data_page_version="1.0",
         max_rows_per_page=_GROUP_ROWS,
         write_batch_size=_GROUP_ROWS,
-        write_statistics=[column.name for column in columns if column.encoding == "number"],
+        write_statistics=[column.name for column in columns if column.native and column.fixed_bytes],
         store_schema=False,
     ) as writer:
         for rows in groups:
-            arrays = [_arrow_array(column, part[rows]) for column, part in zip(columns, values, strict=True)]
+            arrays = [column.to_arrow(part[rows]) for column, part in zip(columns, values, strict=True)]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
         writer.add_key_value_metadata({"prep": footer, "seal": _SEAL + _UNSEALED})
     data = file[: sink.tell()].data
@@ -126,26 +130,14 @@ def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
             yield slice(first, min(first + _GROUP_ROWS, stop))
 
 
-def _arrow_type(column: Column) -> pa.DataType:
-    if column.encoding == "number":
-        return pa.from_numpy_dtype(column.dtype)
-    return pa.string() if column.encoding == "text" else pa.binary(column.width or -1)
-
-
-def _arrow_array(column: Column, values: Sequence[Any]) -> pa.Array:
-    if column.encoding == "raw":
-        return pa.Array.from_buffers(_arrow_type(column), len(values), [None, pa.py_buffer(b"".join(values))])
-    return pa.array(values, _arrow_type(column))
-
-
-def describe_shard(name: str, data: Bytes, columns: Sequence[Column]) -> tuple[Receipt, bytes]:
+def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Receipt, bytes]:
     """The receipt and the index file of a shard, from nothing but its bytes."""
     file, view = pq.ParquetFile(pa.BufferReader(data)), memoryview(data)
     account = msgspec.json.decode(file.metadata.metadata[b"prep"], type=Account)
-    groups, indexes, censuses = [], [], []
+    groups, indexes, all_hashes = [], [], []
     counts: dict[str, list[int]] = {column.name: [] for column in columns if column.counted}
     for number in range(file.num_row_groups):
-        stored = _arrow_values(file, number)
+        stored = _arrow_values(file, number, columns)
         offset, size, starts, sizes = _places(file.metadata.row_group(number), stored, columns)
         content = view[offset : offset + size]
         if not _same_values(content, starts, sizes, stored):
@@ -153,63 +145,57 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Column]) -> tuple[R
                 f"pyarrow {pa.__version__} does not lay out {name} as prep's index needs, with one page to a column "
                 "chunk, so nothing was published. Install the pyarrow of prep's constraints.txt."
             )
-        index, census = np.zeros((sizes.shape[1], 2 * len(columns) + 1), "<u4"), np.zeros(sizes.shape[1], CENSUS)
-        index[:, :-1:2], index[:, 1::2], census["label"] = starts.T, sizes.T, -1
+        index, hashes = np.zeros((sizes.shape[1], 2 * len(columns) + 1), "<u4"), np.zeros(sizes.shape[1], ROW_HASH)
+        index[:, :-1:2], index[:, 1::2], hashes["label"] = starts.T, sizes.T, -1
         for i, column in enumerate(columns):
             values = map(content.__getitem__, map(slice, starts[i].tolist(), (starts[i] + sizes[i]).tolist()))
-            hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
-            index[:, -1] ^= hashes.astype(np.uint32)
+            digests = np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
+            index[:, -1] ^= digests.astype(np.uint32)
             if i < account.content_columns and column != LABEL:
-                census["content"] = census["content"] * np.uint64(31) + hashes
+                hashes["content"] = hashes["content"] * np.uint64(31) + digests
             if column.counted or column == LABEL:
                 numbers = np.frombuffer(content, np.uint8)[starts[i][:, None] + np.arange(8)].view("<i8")[:, 0]
                 if column.counted:
                     counts[column.name] += numbers.tolist()
                 else:
-                    census["label"] = numbers
+                    hashes["label"] = numbers
         indexes.append(index.tobytes())
-        censuses.append(census.tobytes())
+        all_hashes.append(hashes.tobytes())
         groups.append(Group(len(index), offset, size, checksum(content), checksum(indexes[-1])))
-    tail = b"".join(censuses)
+    tail = b"".join(all_hashes)
     shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), groups, counts, checksum(tail))
     return Receipt(shard, account), b"".join([*indexes, tail])
 
 
-def index_is_right(data: Bytes, shard: Shard, index: Bytes) -> bool:
+def index_is_right(data: Bytes, shard: Shard, index: Bytes, columns: Sequence[Field]) -> bool:
     """Whether the index leads to the very values that Arrow reads from the shard."""
     file, first = pq.ParquetFile(pa.BufferReader(data)), 0
-    width = 2 * file.metadata.num_columns + 1
+    width = 2 * len(columns) + 1
     entries = np.frombuffer(index, "<u4", shard.rows * width).reshape(-1, width)
     for number, group in enumerate(shard.groups):
         places, first = entries[first : first + group.rows, :-1].T.astype(np.int64), first + group.rows
         content = memoryview(data)[group.offset : group.offset + group.size]
-        if not _same_values(content, places[::2], places[1::2], _arrow_values(file, number)):
+        if not _same_values(content, places[::2], places[1::2], _arrow_values(file, number, columns)):
             return False
     return True
 
 
-def _arrow_values(file: pq.ParquetFile, number: int) -> list[pa.Array]:
+def _arrow_values(file: pq.ParquetFile, number: int, columns: Sequence[Field]) -> list[pa.Array]:
     """A row group's columns as Arrow reads them, with each value seen as bytes."""
-    columns = (
-        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for column in file.read_row_group(number, use_threads=False).columns
-    )
-    return [
-        c.view(pa.binary(8)) if pa.types.is_primitive(c.type) else c.view(pa.binary()) if c.type == pa.string() else c
-        for c in columns
-    ]
+    (batch,) = file.read_row_group(number, use_threads=False).combine_chunks().to_batches()
+    return [column.as_bytes(values) for column, values in zip(columns, batch.columns, strict=True)]
 
 
-def _places(group: Any, stored: list[pa.Array], columns: Sequence[Column]) -> tuple[int, int, Numbers, Numbers]:
+def _places(group: Any, stored: list[pa.Array], columns: Sequence[Field]) -> tuple[int, int, Numbers, Numbers]:
     """A row group's offset and size, and by column and row, each value's start within it and its size.
 
-    A column chunk's values are its last bytes. PLAIN puts a length of four bytes before each that varies.
+    A column chunk's values are its last bytes.
     """
     chunks = [group.column(i) for i in range(len(columns))]
     offset = chunks[0].data_page_offset
     ends = np.array([chunk.data_page_offset + chunk.total_compressed_size - offset for chunk in chunks])
     sizes = np.array([pc.binary_length(values).to_numpy() for values in stored], np.int64)
-    steps = np.cumsum(sizes + np.array([[0 if column.width else 4] for column in columns]), axis=1)
+    steps = np.cumsum(sizes + np.array([[column.prefix_bytes] for column in columns]), axis=1)
     return offset, int(ends[-1]), ends[:, None] - steps[:, -1:] + steps - sizes, sizes
 
 

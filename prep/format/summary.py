@@ -5,17 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from prep.format import names
-from prep.format.columns import Column
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
-from prep.words import counted, printable, size_in_words
-
-
-def column_in_words(column: Column) -> str:
-    if not column.shape:
-        return f"{column.name} ({column.dtype or column.encoding})"
-    shape = "x".join(str(side) if side >= 0 else "N" for side in column.shape)
-    return f"{column.name} ({column.encoding}, {column.dtype} {shape})"
+from prep.words import counted, printable, size_in_words, some
 
 
 def summary(uri: str, manifest: Manifest) -> str:
@@ -31,7 +23,8 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
         "classes": _classes(manifest),
         "steps": _spread(manifest, "steps", "an episode"),
         "points": _spread(manifest, "points", "a shape"),
-        "columns": ", ".join(map(column_in_words, manifest.columns)),
+        "columns": ", ".join(map(str, manifest.columns)),
+        "left out": _left_out(manifest),
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
         "repeats": _repeats(manifest),
         "layout": manifest.layout + others,
@@ -66,6 +59,11 @@ def _spread(manifest: Manifest, column: str, each: str) -> str:
         if counts
         else ""
     )
+
+
+def _left_out(manifest: Manifest) -> str:
+    fields = sorted(name.removeprefix("left_out/") for name in manifest.figures if name.startswith("left_out/"))
+    return f"{some(fields, len(fields))}: only numbers with a row for each step are stored" if fields else ""
 
 
 def _repeats(manifest: Manifest) -> str:

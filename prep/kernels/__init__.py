@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
-from prep.format.columns import Column
-from prep.format.statistics import Statistics
+from prep.fields import AnyField
+from prep.ops.statistics import Statistics
+from prep.records import Accepts
 
 MAX_ROW_BYTES = 256 << 20
 """Writing a shard takes about five times the memory of its rows, and a worker has about 2 GB."""
@@ -13,20 +14,29 @@ MAX_ROW_BYTES = 256 << 20
 LARGE_ROW_BYTES = 64 << 20
 """Rows above this are made by one thread, because each thread holds a shard."""
 
-Convert = Callable[[Any, bool], tuple[Any, ...]]
-"""A sample's data to a value for each column, or `Reject`. The flag picks the few samples worth costly figures."""
+R = TypeVar("R")
+"""The type of a kernel's records, from `prep.records`."""
+R_contra = TypeVar("R_contra", contravariant=True)
+
+Recipe = dict[str, Any]
+"""Every setting that changes the output, as JSON values."""
+
+Row = tuple[Any, ...]
+"""A value for each column, as its field's `encode` gives it."""
+
+Convert = Callable[[R, bool], Row]
+"""A record to its row, or `Reject`. The bool is true for the few records on which to measure slow report figures."""
 
 
-class Settled(Protocol):
+class Resolved(Protocol[R_contra]):
     """A kernel with nothing left open. This is what workers get."""
-
-    kind: ClassVar[str]
 
     @property
     def threaded(self) -> bool:
         """Whether several threads may convert at once, and gain by it. A user's function is never assumed to."""
 
-    def columns(self) -> tuple[Column, ...]: ...
+    def columns(self) -> tuple[AnyField, ...]:
+        """The fields of its rows. The label, other passthrough columns and the key are added to those."""
 
     def row_bytes(self, sample_bytes: float) -> float:
         """A generous guess at a row's size. It sets how many go into a shard, so it depends on the data alone."""
@@ -34,23 +44,28 @@ class Settled(Protocol):
     def seconds(self, sample_bytes: float) -> float:
         """A rough guess at the CPU time of a row. It chooses the engine and the number of CPUs."""
 
-    def converter(self, figures: Counter[str]) -> Convert:
+    def converter(self, figures: Counter[str]) -> Convert[R_contra]:
         """The function that makes rows, adding what it counts to `figures`. One thread uses it."""
 
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
         """Of one shard, from its stored values by column."""
 
 
-class Kernel(Protocol):
+class Kernel(Protocol[R_contra]):
     """Frozen settings, checked when built. Importing and building one must stay quick: `--help` does both."""
 
     kind: ClassVar[str]
+    """Its name in the recipe and in messages, such as "images"."""
 
-    def recipe(self) -> dict[str, Any]:
-        """Every setting that changes the output, as JSON values."""
+    @property
+    def accepts(self) -> Accepts:
+        """The records that it can use. Any source that holds those can feed it."""
 
-    def settle(self, first: Iterator[Any]) -> Settled:
-        """Fill in whatever was left open, from as few of the first samples' data as it takes."""
+    def recipe(self) -> Recipe:
+        """Its settings. A job resumes only if they are those that it began with."""
+
+    def resolve(self, first: Iterator[R_contra]) -> Resolved[R_contra]:
+        """Fill in whatever was left open, from as few of the first records as it takes."""
 
     def warm_up(self) -> None:
         """Import and compile what converting will need."""

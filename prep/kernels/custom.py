@@ -14,12 +14,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from prep.errors import PrepError, Reject, Unusable
-from prep.format.arrays import encode_array
-from prep.format.columns import KEY, Column
-from prep.format.statistics import Statistics, measure
-from prep.kernels import Convert
+from prep.fields import KEY, LABEL, AnyField, Array, Binary, Number, Text
+from prep.kernels import Convert, Recipe, Row
 from prep.kernels.user_function import UserFunction
+from prep.ops.statistics import Statistics
+from prep.records import Accepts, Content
 from prep.settings import check_settings
+from prep.storage.folder import Bytes
 
 _PROBES = 4
 
@@ -36,7 +37,7 @@ class Custom:
 
     function: Callable[[bytes], Mapping[str, Any]]
     suffixes: tuple[str, ...] | str = ()
-    """Take only files whose names end so, in any letter case. By default all."""
+    """Take only the files, in folders or archives, whose names end so, in any letter case. By default all."""
     version: str = ""
     """Change it when something changes that the code does not show, such as a file that the function reads."""
 
@@ -48,14 +49,17 @@ class Custom:
     def _function(self) -> UserFunction:
         return UserFunction.of(self.function)
 
-    def recipe(self) -> dict[str, Any]:
-        suffixes = (self.suffixes,) if isinstance(self.suffixes, str) else self.suffixes
-        return {"function": self._function.fingerprint, "suffixes": suffixes, "version": self.version}
+    @property
+    def accepts(self) -> Accepts:
+        return Accepts(Content.FILE, (self.suffixes,) if isinstance(self.suffixes, str) else self.suffixes)
+
+    def recipe(self) -> Recipe:
+        return {"function": self._function.fingerprint, "suffixes": self.accepts.suffixes, "version": self.version}
 
     def warm_up(self) -> None:
         """The function's own imports come with it."""
 
-    def settle(self, first: Iterator[Any]) -> _Settled:
+    def resolve(self, first: Iterator[Bytes]) -> _Resolved:
         def results() -> Iterator[tuple[int, float, Mapping[str, Any]]]:
             for data in first:
                 start = time.perf_counter()
@@ -66,30 +70,29 @@ class Custom:
         probes = list(islice(results(), _PROBES))
         if not probes:
             raise PrepError("Your function rejected each of the first samples, so its columns are unknown.")
-        columns: dict[str, Column] = {}
+        columns: dict[str, AnyField] = {}
         for _, _, row in probes:
             for name, value in row.items():
                 column = _column(name, value)
-                if columns.setdefault(name, column) == Column(name, "number", "int64") and column.encoding == "number":
+                if columns.setdefault(name, column) in (Number(name), LABEL) and isinstance(column, Number):
                     columns[name] = column
         read = max(1, sum(size for size, _, _ in probes))
         written = sum(np.asarray(value).nbytes for _, _, row in probes for value in row.values())
-        return _Settled(
+        return _Resolved(
             self._function, tuple(columns.values()), written / read, min(seconds for _, seconds, _ in probes)
         )
 
 
 @dataclass(frozen=True)
-class _Settled:
-    kind: ClassVar[str] = Custom.kind
+class _Resolved:
     threaded: ClassVar[bool] = False
 
     function: UserFunction
-    declared: tuple[Column, ...]
+    declared: tuple[AnyField, ...]
     growth: float
     seconds_each: float
 
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[AnyField, ...]:
         return self.declared
 
     def row_bytes(self, sample_bytes: float) -> float:
@@ -99,19 +102,12 @@ class _Settled:
         return 3e-5 + self.seconds_each
 
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
-        """Of each array's sides. They tell a loader whether to stack or to pad."""
-        return {
-            f"{c.name}.shape": measure(
-                np.array([np.frombuffer(value, "<i8", len(c.shape)) for value in values[c.name]])
-            )
-            for c in self.declared
-            if c.encoding == "array" and values[c.name]
-        }
+        return {}
 
-    def converter(self, figures: Counter[str]) -> Convert:
+    def converter(self, figures: Counter[str]) -> Convert[Bytes]:
         names = {column.name for column in self.declared}
 
-        def convert(data: Any, _: bool) -> tuple[Any, ...]:
+        def convert(data: Bytes, _: bool) -> Row:
             row = self.function(bytes(data))
             if row.keys() != names:
                 raise Unusable(f"your function gave {sorted(row)}, but for other samples {sorted(names)}.")
@@ -120,11 +116,11 @@ class _Settled:
         return convert
 
 
-def _column(name: str, value: Any) -> Column:
+def _column(name: str, value: object) -> AnyField:
     if name == KEY.name:
         raise Unusable("your function can't give a value named key: that column holds the sample's path.")
     if isinstance(value, str | bytes):
-        return Column(name, "text" if isinstance(value, str) else "bytes")
+        return Text(name) if isinstance(value, str) else Binary(name)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -134,17 +130,17 @@ def _column(name: str, value: Any) -> Column:
             f"your function's {name} is {value!r:.60}, not an array of numbers, a number, a string or bytes."
         )
     if array.ndim:
-        return Column(name, "array", array.dtype.name, (-1,) * array.ndim)
-    return Column(name, "number", "float64" if array.dtype.kind == "f" else "int64")
+        return Array(name, array.dtype.name, (-1,) * array.ndim)
+    return Number(name, "float64") if array.dtype.kind == "f" else LABEL if name == LABEL.name else Number(name)
 
 
-def _encoded(column: Column, value: Any) -> Any:
+def _encoded(column: AnyField, value: Any) -> Any:
     own = _column(column.name, value)
     if own != column and not (own.encoding == column.encoding == "number" and column.dtype == "float64"):
         kinds = (f"{c.dtype} with {len(c.shape)} axes" if c.shape else c.dtype or c.encoding for c in (own, column))
         raise Unusable("your function's {} is {}, but for the first samples {}. Cast it.".format(column.name, *kinds))
     if column.encoding == "array":
-        return encode_array(np.asarray(value, column.dtype), len(column.shape))
+        return column.encode(value)
     if column.dtype == "int64" and int(value) >= 2**63:
         raise Unusable(f"your function's {column.name} is {value}, too large for int64. Give it as a string.")
     return np.asarray(value, column.dtype).item() if column.encoding == "number" else value

@@ -14,17 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject, Unusable
-from prep.format.arrays import decode_array, encode_array, encode_jpegs
-from prep.format.columns import Column
-from prep.format.statistics import Statistics, measure, merge
-from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert
+from prep.fields import AnyField, Array, Field, Frames, Number
+from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe, Row
 from prep.kernels.images import Images
 from prep.kernels.user_function import UserFunction
+from prep.ops.statistics import Statistics, measure, merge
+from prep.records import Accepts, Content, Episode, Picture
 from prep.settings import check_settings
 
 Arrays = dict[str, NDArray[Any]]
-Episode = Mapping[str, NDArray[Any] | list[Any]]
-"""Each field's array, and each camera's list of images, with an entry for each step."""
 
 _PROBES = 5
 """Fields and shapes are those of most of the first episodes, so that one bad one does not condemn the rest."""
@@ -45,6 +43,7 @@ class Episodes:
     """Store each episode's steps in order, checked once, with each field's statistics."""
 
     kind: ClassVar[str] = "episodes"
+    accepts: ClassVar[Accepts] = Accepts(Content.EPISODE)
 
     fields: tuple[str, ...] | None = None
     """The arrays to keep. By default all that hold numbers."""
@@ -83,14 +82,14 @@ class Episodes:
     def threaded(self) -> bool:
         return self.transform is None
 
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> Recipe:
         own = {name: getattr(self, name) for name in ("fields", "cast", "limits", "cameras")}
         return own | {"transform": self._function and self._function.fingerprint} | self.frames.recipe()
 
     def warm_up(self) -> None:
         self.frames.warm_up()
 
-    def settle(self, first: Iterator[Episode]) -> _Settled:
+    def resolve(self, first: Iterator[Episode]) -> _Resolved:
         episodes, sizes = [], []
         for episode in first:
             episodes.append(episode)
@@ -103,32 +102,34 @@ class Episodes:
             )
         all_arrays, all_cameras = list(map(_array_names, episodes)), list(map(_camera_names, episodes))
         for flag, asked, each in (("fields", self.fields, all_arrays), ("cameras", self.cameras, all_cameras)):
-            found = dict.fromkeys(name for names in each for name in names)
-            if unknown := [name for name in asked or () if name not in found]:
-                have = ", ".join(found) or "none"
-                raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {have}.")
+            present = dict.fromkeys(name for names in each for name in names)
+            if unknown := [name for name in asked or () if name not in present]:
+                have = ", ".join(present) or "none"
+                other = any(unknown[0] in _other_names(episode) for episode in episodes)
+                why = f" {unknown[0]} is there, but it is not numbers with a row for each step." * other
+                raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {have}.{why}")
         arrays, cameras = _usual(all_arrays), _usual(all_cameras)
         fields, results = self.fields or tuple(arrays), []
         for episode in episodes:
             with suppress(Reject):
                 results.append(self._stored(episode, fields))
         forms = _usual([[(name, _kind(a), a.shape[1:]) for name, a in result.items()] for result in results])
-        by_name: dict[str, Column] = {}
+        by_name: dict[str, Array] = {}
         for name, kind, shape in forms:  # One episode with values too large for the cast widens the column.
             dtype = np.result_type(*(r[name].dtype for r in results if name in r and _kind(r[name]) == kind))
-            by_name.setdefault(name, Column(name, "array", dtype.name, (-1, *shape)))
+            by_name.setdefault(name, Array(name, dtype.name, (-1, *shape)))
         columns = list(by_name.values())
         kernels = {
-            name: self.frames.settle(frame for e in episodes for frame in e.get(name, ()))
+            name: self.frames.resolve(frame for e in episodes for frame in e.get(name, ()))
             for name in (cameras if self.cameras is None else self.cameras)
         }
         limits = self._limits(columns, list(kernels))
         steps = sum(len(next(iter(result.values()))) for result in results) / len(results)
         step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
         growth, large = steps * step / max(1, sum(sizes) / len(sizes)), max(steps * step, *sizes) > LARGE_ROW_BYTES
-        return _Settled(self, fields, tuple(columns), limits, kernels, growth, steps * step, large)
+        return _Resolved(self, fields, tuple(columns), limits, kernels, growth, steps * step, large)
 
-    def _limits(self, columns: list[Column], cameras: list[str]) -> dict[str, Any]:
+    def _limits(self, columns: list[Array], cameras: list[str]) -> dict[str, Any]:
         """The bounds that apply, once the columns are known to be sound."""
         known = {column.name: column for column in columns}
         if not known:
@@ -146,7 +147,7 @@ class Episodes:
                 return array
             return array.astype(np.promote_types(array.dtype, self.cast) if _is_large(array) else self.cast, copy=False)
 
-        if lacking := [name for name in fields if not isinstance(episode.get(name), np.ndarray)]:
+        if lacking := [name for name in fields if name not in _array_names(episode)]:
             raise Reject("missing field", lacking[0])
         arrays = {name: cast(episode[name]) for name in fields}
         if (function := self._function) is None:
@@ -161,14 +162,12 @@ class Episodes:
 
 
 @dataclass(frozen=True)
-class _Settled:
+class _Resolved:
     """An episode kernel that knows its fields."""
-
-    kind: ClassVar[str] = Episodes.kind
 
     asked: Episodes
     fields: tuple[str, ...]
-    arrays: tuple[Column, ...]
+    arrays: tuple[Array, ...]
     limits: dict[str, Any]
     cameras: dict[str, Images]
     growth: float
@@ -181,13 +180,18 @@ class _Settled:
     def threaded(self) -> bool:
         return self.asked.threaded and not self.large
 
-    def columns(self) -> tuple[Column, ...]:
-        frames = []
-        for name, kernel in self.cameras.items():
-            (image,) = kernel.columns()
-            encoding: Any = "jpegs" if image.encoding == "jpeg" else "array"
-            frames.append(Column(name, encoding, "uint8", (-1, *image.shape), image.mean, image.std))
-        return *self.arrays, *frames, Column("steps", "number", "int64", counted=True)
+    @cached_property
+    def frames(self) -> dict[str, Frames]:
+        images = {name: kernel.columns()[0] for name, kernel in self.cameras.items()}
+        return {
+            name: Frames(
+                name, shape=(-1, *i.shape), encoding="jpegs" if i.compressed else "array", mean=i.mean, std=i.std
+            )
+            for name, i in images.items()
+        }
+
+    def columns(self) -> tuple[AnyField, ...]:
+        return *self.arrays, *self.frames.values(), Number("steps", counted=True)
 
     def row_bytes(self, sample_bytes: float) -> float:
         return max(sample_bytes * max(1, self.growth) * 1.5, self.usual_bytes)
@@ -196,28 +200,30 @@ class _Settled:
         return 1e-3 + 12e-9 * sample_bytes
 
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
-        found = {}
+        measured = {}
         for column in self.arrays:
             if values[column.name] and 0 < (width := int(np.prod(column.shape[1:]))) <= _MOST_MEASURED:
-                steps = np.concatenate([decode_array(v, column.dtype, column.shape) for v in values[column.name]])
+                steps = np.concatenate(list(map(column.decode, values[column.name])))
                 at_once = _MEASURED_AT_ONCE // width  # They are measured as float64.
-                parts = [measure(steps[start : start + at_once]) for start in range(0, len(steps), at_once)]
-                found[column.name] = merge(parts) if len(parts) > 1 else parts[0]
-        return found
+                pieces = [measure(steps[start : start + at_once]) for start in range(0, len(steps), at_once)]
+                measured[column.name] = merge(pieces) if len(pieces) > 1 else pieces[0]
+        return measured
 
-    def converter(self, figures: Counter[str]) -> Convert:
+    def converter(self, figures: Counter[str]) -> Convert[Episode]:
         converters = {name: kernel.converter(figures) for name, kernel in self.cameras.items()}
 
-        def convert(episode: Episode, measure: bool) -> tuple[Any, ...]:
+        def convert(episode: Episode, measure: bool) -> Row:
             arrays = self.asked._stored(episode, self.fields)
             steps = _steps({**arrays, **{name: episode.get(name, []) for name in self.cameras}})
             size = sum(array.nbytes for array in arrays.values())
             _check_row(size + steps * sum(k.row_bytes(0) for k in self.cameras.values() if k.encoding == "raw"))
             checked = [self._validated(column, arrays) for column in self.arrays]
             self._check_nothing_is_dropped(episode, arrays)
-            values = [encode_array(_narrowed(*pair)) for pair in zip(checked, self.arrays, strict=True)]
+            values = [
+                column.encode(_narrowed(array, column)) for array, column in zip(checked, self.arrays, strict=True)
+            ]
             shown = range(min(steps // 2, 32), steps, 64)
-            for name, kernel in self.cameras.items():
+            for name in self.cameras:
                 frames: list[Any] = []
                 for step, frame in enumerate(episode[name]):
                     try:
@@ -227,18 +233,20 @@ class _Settled:
                             f"frame {reject.reason}", f"{name}, step {step}. {reject.detail}".strip()
                         ) from None
                     _check_row(size := size + _size(frames[-1]))
-                values.append(encode_jpegs(frames) if kernel.encoding == "jpeg" else encode_array(np.stack(frames)))
+                values.append(self.frames[name].encode(frames))
+            if self.asked.fields is None:
+                figures.update(f"left_out/{name}" for name in _other_names(episode))
             return *values, steps
 
         return convert
 
     def _check_nothing_is_dropped(self, episode: Episode, arrays: Arrays) -> None:
         """The columns come from the first episodes, so this one may have more."""
-        for flag, asked, kept, found in (
+        for flag, asked, kept, present in (
             ("fields", self.asked.fields, self.fields, _array_names(episode)),
             ("cameras", self.asked.cameras, tuple(self.cameras), _camera_names(episode)),
         ):
-            if asked is None and (new := [name for name in found if name not in kept]):
+            if asked is None and (new := [name for name in present if name not in kept]):
                 raise Unusable(
                     f"it has {', '.join(new)}, which most of the first episodes lack. To store every episode without "
                     f"that, pass {shlex.join([f'--{flag}', *kept, '--overwrite'])}. To keep it, prepare the episodes "
@@ -251,7 +259,7 @@ class _Settled:
                 "pass --overwrite."
             )
 
-    def _validated(self, column: Column, arrays: Arrays) -> NDArray[Any]:
+    def _validated(self, column: Field, arrays: Arrays) -> NDArray[Any]:
         name = column.name
         if (array := arrays.get(name)) is None:
             raise Reject("missing field", name)
@@ -274,7 +282,7 @@ class _Settled:
         return array
 
 
-def _narrowed(array: NDArray[Any], column: Column) -> NDArray[Any]:
+def _narrowed(array: NDArray[Any], column: Field) -> NDArray[Any]:
     """A sound array in its column's type. Values that are too large for that stop the job."""
     if array.dtype != column.dtype and _is_large(array):
         large = array[(array >= _LARGE) | (array <= -_LARGE)]
@@ -318,11 +326,16 @@ def _array_names(episode: Episode) -> list[str]:
     return [name for name, v in episode.items() if not isinstance(v, list) and v.ndim and v.dtype.kind in "biuf"]
 
 
+def _other_names(episode: Episode) -> list[str]:
+    """Fields that can't be stored: text, and single values."""
+    return [name for name in episode if name not in _array_names(episode) + _camera_names(episode)]
+
+
 def _camera_names(episode: Episode) -> list[str]:
     return [name for name, value in episode.items() if isinstance(value, list)]
 
 
-def _bound(name: str, bound: Any, columns: Mapping[str, Column]) -> Any:
+def _bound(name: str, bound: Any, columns: Mapping[str, Field]) -> Any:
     if name not in columns:
         raise PrepError(f"There are limits for {name}, but the stored fields are {', '.join(columns)}.")
     width = int(np.prod(columns[name].shape[1:]))
@@ -351,5 +364,5 @@ def _usual(lists: list[list[Any]]) -> list[Any]:
     return [item for item, count in counts.items() if 2 * count >= len(lists)]
 
 
-def _size(frame: Any) -> int:
+def _size(frame: Picture) -> int:
     return int(frame.nbytes) if isinstance(frame, np.ndarray) else len(frame)

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 
 from prep.errors import Unusable
-from prep.format.images import Pixels, decode_jpeg, encode_jpeg, normalise
-from prep.kernels import Convert
-from prep.kernels.decode import decode
+from prep.kernels import Convert, Row
 from prep.kernels.images import Images
-from prep.kernels.jpeg_metadata import strip_metadata
+from prep.ops.decode import decode
+from prep.ops.jpeg import Pixels, decode_jpeg, encode_jpeg
+from prep.ops.jpeg_metadata import strip_metadata
+from prep.records import Picture
 
 _ONE_LARGE_IMAGE = threading.Lock()
 """One image may take all the memory that a CPU has, so the threads of a process take turns with the large ones."""
 
 
-def converter(kernel: Images, figures: Counter[str]) -> Convert:
+def converter(kernel: Images, figures: Counter[str]) -> Convert[Picture]:
     (column,) = kernel.columns()
     height, width, channels = shape = kernel.shape
     at_least = max(width, height) if kernel.draft and kernel.fit != "crop" and not kernel.keeps_size else 0
-    as_jpeg, as_floats, keeps_size = kernel.encoding == "jpeg", kernel.dtype != "uint8", kernel.keeps_size
+    as_jpeg, keeps_size = kernel.encoding == "jpeg", kernel.keeps_size
 
     has_turn = False
 
@@ -31,7 +32,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
         nonlocal has_turn
         has_turn = has_turn or _ONE_LARGE_IMAGE.acquire()
 
-    def convert(data: Any, measure: bool) -> tuple[Any, ...]:
+    def convert(data: Picture, measure: bool) -> Row:
         nonlocal has_turn
         try:
             return row(data, measure)
@@ -40,7 +41,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
                 has_turn = False
                 _ONE_LARGE_IMAGE.release()
 
-    def row(data: Any, measure: bool) -> tuple[Any, ...]:
+    def row(data: Any, measure: bool) -> Row:
         pixels, form, size, rotated, faithful = decode(data, channels, kernel.background, at_least, take_turn)
         figures[_described(form, size, rotated)] += 1
         if not pixels.flags.c_contiguous:
@@ -54,13 +55,11 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
                 )
             pixels = _fitting().fit(pixels, width, height, kernel.fit, kernel.filter, kernel.border)
         stored: Any = pixels
-        if as_floats:
-            stored = normalise(pixels, column.mean, column.std).astype(kernel.dtype, copy=False)
-        elif as_jpeg:
+        if as_jpeg:
             stored = (fits and faithful and strip_metadata(data)) or encode_jpeg(pixels, kernel.quality)
         if measure:
             _measure(figures, pixels, stored if as_jpeg else None)
-        return (stored,)
+        return (column.encode(stored),)
 
     return convert
 
@@ -68,7 +67,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert:
 @cache
 def _fitting() -> Any:
     """Images that already fit never load Numba, which takes longer than all of MNIST."""
-    return import_module("prep.kernels.fit")
+    return import_module("prep.ops.fit")
 
 
 @lru_cache(maxsize=1024)

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from prep.errors import PrepError
-from prep.format.columns import Column
-from prep.format.statistics import Statistics
-from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert
+from prep.fields import Image
+from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
+from prep.ops.normalise import check_normalising
+from prep.ops.statistics import Statistics
+from prep.records import Accepts, Content, Picture
 from prep.settings import check_settings
 
 MAX_SIDE = 16384
@@ -22,11 +26,12 @@ class Images:
     """Decode each image, bring it to one size, and encode it. The pixels are those that Pillow would give."""
 
     kind: ClassVar[str] = "images"
+    accepts: ClassVar[Accepts] = Accepts(Content.PICTURE)
 
     width: int | None = None
-    """Of the stored images. With no size given, images keep theirs, which must then agree."""
+    """The width of the stored images. With no size given, images keep theirs, which must then agree."""
     height: int | None = None
-    """Of the stored images."""
+    """The height of the stored images."""
     fit: Literal["stretch", "cover", "pad", "crop"] = "stretch"
     """stretch ignores the shape; cover scales and trims; pad scales and adds borders; crop cuts out the centre."""
     filter: Literal["bicubic", "bilinear", "lanczos", "nearest", "box", "hamming"] = "bicubic"
@@ -48,7 +53,7 @@ class Images:
     mean: float | tuple[float, ...] = 0.0
     """On pixels scaled to [0, 1]; one number, or one for each channel. Stored with the data set."""
     std: float | tuple[float, ...] = 1.0
-    """Likewise."""
+    """What pixels are divided by, after the mean is taken off; one number, or one for each channel."""
 
     def __post_init__(self) -> None:
         check_settings(
@@ -60,12 +65,8 @@ class Images:
             raise PrepError(f"jpeg holds uint8 pixels only. For dtype {self.dtype}, pass --encoding raw.")
         if self.encoding == "raw" and self.quality != Images.quality:
             raise PrepError("quality is for jpeg, and the encoding is raw. Pass --encoding jpeg, or leave quality out.")
-        if not all(0 <= mean <= 1 for mean in self._each("mean")):
-            raise PrepError(f"mean is {self.mean}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
-        if not all(0 < std < math.inf for std in self._each("std")):
-            raise PrepError(f"std is {self.std}, but it must be above 0.")
-        if min(self._each("std")) > 10:
-            raise PrepError(f"std is {self.std}, but it applies to pixels scaled to [0, 1]. Divide it by 255.")
+        for name in ("mean", "std"):
+            check_normalising(name, tuple(np.ravel(getattr(self, name)).tolist()), self.channels)
         if self.width and self.color:
             self._check_row()
 
@@ -88,16 +89,14 @@ class Images:
         """The mean or the std of each channel."""
         value = getattr(self, name)
         values = tuple(value) if isinstance(value, tuple) else (value,)
-        if len(values) not in (1, self.channels):
-            raise PrepError(f"{name} has {len(values)} numbers. Give one, or one for each of {self.channels} channels.")
         return tuple(map(float, values)) * (self.channels // len(values))
 
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> Recipe:
         settings = asdict(self) | {"mean": self._each("mean"), "std": self._each("std")}
         return settings | ({} if self.encoding == "jpeg" else {"quality": None})
 
-    def settle(self, first: Iterator[Any]) -> Images:
-        from prep.kernels.decode import first_shape
+    def resolve(self, first: Iterator[Picture]) -> Images:
+        from prep.ops.decode import first_shape
 
         if self.width and self.color:
             return self
@@ -113,7 +112,7 @@ class Images:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Height, width and channels of a settled kernel's pixels."""
+        """Height, width and channels of a resolved kernel's pixels."""
         assert self.height and self.width
         return self.height, self.width, self.channels
 
@@ -121,10 +120,12 @@ class Images:
     def keeps_size(self) -> bool:
         return isinstance(self, _KeptSize)
 
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[Image]:
         height, width, channels = self.shape
         shape = self.shape if self.dtype == "uint8" else (channels, height, width)
-        return (Column("image", self.encoding, self.dtype, shape, self._each("mean"), self._each("std")),)
+        return (
+            Image("image", self.dtype, shape, encoding=self.encoding, mean=self._each("mean"), std=self._each("std")),
+        )
 
     def row_bytes(self, sample_bytes: float) -> float:
         raw = self.columns()[0].decoded_bytes
@@ -136,14 +137,14 @@ class Images:
     def warm_up(self) -> None:
         import numpy as np
 
-        from prep.kernels.fit import fit
+        from prep.ops.fit import fit
 
         fit(np.zeros((32, 32, 3), np.uint8), 16, 16, "stretch", "bicubic", 0)
 
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
         return {}
 
-    def converter(self, figures: Counter[str]) -> Convert:
+    def converter(self, figures: Counter[str]) -> Convert[Picture]:
         from prep.kernels.image_rows import converter
 
         return converter(self, figures)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,19 +14,17 @@ from numpy.typing import NDArray
 
 from prep import seeded
 from prep.errors import PrepError, Reject
-from prep.format.arrays import encode_array
-from prep.format.columns import Column
-from prep.format.statistics import Statistics
-from prep.kernels import Convert
+from prep.fields import AnyField, Array, Number, PointCloud
+from prep.kernels import Convert, Recipe, Row
+from prep.ops.statistics import Statistics
+from prep.records import Accepts, Cloud, Content
 from prep.settings import check_settings
 
-Cloud = Mapping[str, NDArray[Any]]
-
 _ATTRIBUTES = (
-    Column("normals", "array", "float32", (-1, 3), counted=True),
-    Column("curv", "array", "float32", (-1, 2), counted=True),
-    Column("colors", "array", "uint8", (-1, 3), counted=True),
-    Column("extra", "array", "float32", (-1, -1)),
+    Array("normals", "float32", (-1, 3), counted=True),
+    Array("curv", "float32", (-1, 2), counted=True),
+    Array("colors", "uint8", (-1, 3), counted=True),
+    Array("extra", "float32", (-1, -1)),
 )
 _FAR = 16
 """A cloud more than so many diagonals from zero, as a survey is, would lose detail as float32."""
@@ -36,37 +35,38 @@ class Points:
     """Store each point cloud with its KD-tree. Downsampling keeps original points, and always the .pidx ones."""
 
     kind: ClassVar[str] = "points"
+    accepts: ClassVar[Accepts] = Accepts(Content.CLOUD)
     threaded: ClassVar[bool] = True
 
     voxel: float | None = None
     """Keep the point nearest the centre of each cube of this side."""
     max_points: int | None = None
-    """Then keep at most so many, at random."""
+    """Keep at most so many points, chosen at random after any voxel downsampling."""
     points_seed: int = 0
-    """For that choice."""
+    """The seed for the random choice that max_points makes."""
 
     def __post_init__(self) -> None:
         check_settings(self, max_points=(1, 2**31))
         if self.voxel is not None and not 0 < self.voxel < math.inf:
             raise PrepError(f"voxel is {self.voxel}, but it must be above 0.")
 
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> Recipe:
         return asdict(self)
 
-    def settle(self, first: Iterator[Any]) -> Self:
+    def resolve(self, first: Iterator[Cloud]) -> Self:
         return self
 
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[AnyField, ...]:
         return (
-            Column("points", "array", "float32", (-1, 3), counted=True),
+            PointCloud("points"),
             *_ATTRIBUTES,
-            Column("index", "array", "uint32", (-1,)),
-            Column("pidx", "array", "uint32", (-1,), counted=True),
-            Column("tree_cuts", "array", "float32", (-1,)),
-            Column("tree_axes", "array", "uint8", (-1,)),
-            Column("count", "number", "int64"),
-            Column("bounds", "raw", "float64", (2, 3)),
-            Column("origin", "raw", "float64", (3,)),
+            Array("index", "uint32", (-1,)),
+            Array("pidx", "uint32", (-1,), counted=True),
+            Array("tree_cuts", "float32", (-1,)),
+            Array("tree_axes", "uint8", (-1,)),
+            Number("count", "int64"),
+            Array("bounds", "float64", (2, 3)),
+            Array("origin", "float64", (3,)),
         )
 
     def row_bytes(self, sample_bytes: float) -> float:
@@ -81,11 +81,11 @@ class Points:
     def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
         return {}
 
-    def converter(self, figures: Counter[str]) -> Convert:
+    def converter(self, figures: Counter[str]) -> Convert[Cloud]:
         return self._convert
 
-    def _convert(self, cloud: Cloud, measure: bool) -> tuple[Any, ...]:
-        from prep.format.kd_tree import build
+    def _convert(self, cloud: Cloud, measure: bool) -> Row:
+        from prep.ops.kd_tree import build
 
         _check(cloud)
         points, centres = np.asarray(cloud["points"], np.float64), cloud.get("pidx", np.empty(0)).astype(np.int64)
@@ -99,17 +99,11 @@ class Points:
         order, cuts, axes = build(stored)
         index, position = kept[order], np.empty(len(cloud["points"]), np.uint32)
         position[index] = np.arange(len(index))
-        attributes = [
-            encode_array(
-                (cloud[c.name][index] if c.name in cloud else np.empty((0, max(0, c.shape[1])))).astype(
-                    c.dtype, copy=False
-                ),
-                c.shape.count(-1),
-            )
-            for c in _ATTRIBUTES
-        ]
-        plain: list[NDArray[Any]] = [index.astype(np.uint32), position[centres], cuts, axes]
-        return encode_array(stored[order]), *attributes, *map(encode_array, plain), len(index), bounds, origin
+        attributes = (
+            cloud[c.name][index] if c.name in cloud else np.empty((0, max(0, c.shape[1]))) for c in _ATTRIBUTES
+        )
+        values = chain([stored[order]], attributes, [index, position[centres], cuts, axes, len(index), bounds, origin])
+        return tuple(column.encode(value) for column, value in zip(self.columns(), values, strict=True))
 
     def _kept(self, points: NDArray[np.float64], centres: NDArray[np.int64]) -> NDArray[np.int64]:
         kept = np.arange(len(points))
@@ -133,7 +127,7 @@ def _check(cloud: Cloud) -> None:
     count = len(cloud["points"])
     if not count:
         raise Reject("empty")
-    for column in (Column("points", "array", "float32", (-1, 3)), *_ATTRIBUTES):
+    for column in (PointCloud("points"), *_ATTRIBUTES):
         if (values := cloud.get(column.name)) is None:
             continue
         if len(values) != count:

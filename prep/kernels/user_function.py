@@ -31,8 +31,8 @@ class UserFunction:
         if not callable(function):
             raise PrepError(f"{function!r} is not a function.")
         digest = xxhash.xxh3_64()
-        for part in _parts(function, {}):
-            digest.update(part.encode(errors="backslashreplace") + b"\0" if isinstance(part, str) else part)
+        for piece in _pieces(function, {}):
+            digest.update(piece.encode(errors="backslashreplace") + b"\0" if isinstance(piece, str) else piece)
         return cls(function, f"{getattr(function, '__name__', type(function).__name__)}@{digest.hexdigest()[:12]}")
 
     def __call__(self, sample: Any) -> Mapping[str, Any]:
@@ -57,12 +57,12 @@ def _is_library(module: str | None) -> bool:
     return not file or file.startswith(_LIBRARIES) or "-packages" in file
 
 
-def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
+def _pieces(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
     """Whatever decides what `value` does, the same in every process."""
 
     def each(*values: Any) -> Iterator[str | bytes]:
-        for part in values:
-            yield from _parts(part, seen)
+        for piece in values:
+            yield from _pieces(piece, seen)
 
     if value is None or isinstance(value, bool | int | float | complex | str | bytes):
         yield repr(value)
@@ -82,7 +82,7 @@ def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
     elif isinstance(value, list | tuple):
         yield from each(len(value), *value)
     elif isinstance(value, set | frozenset):
-        yield from sorted(repr(list(_parts(item, {}))) for item in value)
+        yield from sorted(repr(list(_pieces(item, {}))) for item in value)
     elif isinstance(value, Mapping):
         yield from each(*value.items())
     elif isinstance(value, functools.partial):
@@ -96,7 +96,7 @@ def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
     else:
         state: Any = None
         with suppress(Exception):  # What can't be pickled, such as a lock, has no say in the result.
-            state = [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(2)[1:]]
+            state = [list(piece) if isinstance(piece, Iterator) else piece for piece in value.__reduce_ex__(2)[1:]]
         yield from each(type(value), state)
 
 

@@ -3,48 +3,67 @@
 import warnings
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.sources.files import FILES, FLAT_FILES
-from prep.sources.folders import FLAT, FOLDERS
-from prep.sources.idx import IDX
-from prep.sources.input import Input, named
-from prep.sources.lists import LIST
-from prep.sources.npz_episodes import NPZ_EPISODES
-from prep.sources.pairs import PAIRS
-from prep.sources.parquet import PARQUET
-from prep.sources.point_files import FLAT_POINT_FILES, POINT_FILES
-from prep.sources.recordio import RECORDIO
+from prep.records import Content
+from prep.sources.formats.folders import FILES, FLAT, FLAT_FILES, FOLDERS
+from prep.sources.formats.idx import IDX
+from prep.sources.formats.lists import LIST
+from prep.sources.formats.parquet import PARQUET
+from prep.sources.formats.recordio import RECORDIO
+from prep.sources.formats.tar import TAR
+from prep.sources.formats.tfrecord import TFRECORD, TFRECORD_FILES
+from prep.sources.formats.zip import ZIP
+from prep.sources.input import Input, named, select
+from prep.sources.presets.npz_episodes import NPZ, NPZ_EPISODES
+from prep.sources.presets.pairs import PAIRS
+from prep.sources.presets.point_files import FLAT_POINT_FILES, POINT_FILES, POINT_FORMAT
+from prep.sources.presets.tfrecord_episodes import TFRECORD_EPISODES
+from prep.sources.presets.verification import VERIFICATION
 from prep.sources.source import Source
-from prep.sources.tar import TAR
-from prep.sources.tfrecord import TFRECORD
-from prep.sources.tfrecord_episodes import TFRECORD_EPISODES
 from prep.sources.tree import has_class_folders
-from prep.sources.verification import VERIFICATION
-from prep.sources.zip import ZIP
 
 # Sources report empty input themselves. `catch_warnings` around each call would not be safe in threads.
 warnings.filterwarnings("ignore", ".*contained no data", UserWarning, r"prep\.sources")
 
-SOURCES: dict[str, tuple[Source, ...]] = {
-    "images": (FOLDERS, FLAT, RECORDIO, LIST, TAR, ZIP, PARQUET, TFRECORD, IDX, PAIRS, VERIFICATION),
-    "episodes": (NPZ_EPISODES, TFRECORD_EPISODES),
-    "points": (POINT_FILES, FLAT_POINT_FILES),
-    "custom": (FILES, FLAT_FILES),
-}
-"""The layouts that each kind of kernel reads. "flat" is never recognised, only asked for."""
+_ARCHIVES = (TAR, ZIP)
+_ARCHIVE_NAMES = "|".join(archive.names for archive in _ARCHIVES)
+_FILE_FORMATS = (NPZ, POINT_FORMAT)
+
+SOURCES = (
+    *(FOLDERS, FLAT, FILES, FLAT_FILES, NPZ_EPISODES, TFRECORD_EPISODES, POINT_FILES, FLAT_POINT_FILES, RECORDIO, LIST),
+    *(archive.source(file_format) for archive in _ARCHIVES for file_format in (None, *_FILE_FORMATS)),
+    *(PARQUET, TFRECORD, TFRECORD_FILES, IDX, PAIRS, VERIFICATION),
+)
+"""Two may share a name if they hold different contents. "flat" is never recognised, only asked for."""
+
+_TABLES = (RECORDIO, LIST, PARQUET, TFRECORD_FILES, PAIRS, VERIFICATION)
+"""A kernel that takes any file might want these whole, so for it they are opened only on request."""
 
 
-def source_named(kind: str, layout: str) -> Source:
-    for source in SOURCES[kind]:
-        if source.name == layout:
-            return source
-    raise PrepError(f"layout can't be {layout!r}. Choose from {', '.join(s.name for s in SOURCES[kind])}.")
+def source_named(content: Content, layout: str) -> Source:
+    sources = {source.name: source for source in SOURCES if content in source.holds}
+    if layout not in sources:
+        raise PrepError(f"layout can't be {layout!r}. Choose from {', '.join(sources)}.")
+    return sources[layout]
 
 
-def recognise(input: Input, kind: str, layout: str | None) -> tuple[Source, pa.Table]:
-    """The input's layout, and the files that it claims."""
-    choices = [source_named(kind, layout)] if layout else [s for s in SOURCES[kind] if s.name != "flat"]
+def _choices(input: Input, layout: str | None) -> list[Source]:
+    content = input.accepts.content
+    choices = [source for source in SOURCES if content in source.holds and source.name != "flat"]
+    if layout:
+        choices = [source_named(content, layout)]
+    elif content is Content.FILE:
+        choices = [source for source in choices if (source in _TABLES) == bool(input.image_column)]
+    if input.accepts.suffixes and choices[0] in _TABLES:
+        raise PrepError("suffixes chooses among the files in folders and archives, not in tables. Leave it out.")
+    return choices
+
+
+def recognise(input: Input, layout: str | None) -> tuple[Source, pa.Table]:
+    """The input's layout, among those whose records the kernel accepts, and the files that it claims."""
+    choices = _choices(input, layout)
     if input.file:
         files = input.stat(input.file)
     elif RECORDIO in choices and input.folder.stat("train.rec"):
@@ -56,8 +75,8 @@ def recognise(input: Input, kind: str, layout: str | None) -> tuple[Source, pa.T
     if len(claims) == 1:
         return claims.popitem()
     if claims:
-        found = " and ".join(f"{s.description} ({claimed['file'][0]})" for s, claimed in claims.items())
-        raise PrepError(f"{input.uri} holds {found}. Pass {' or '.join(f'--layout {s.name}' for s in claims)}.")
+        rivals = " and ".join(f"{s.description} ({claimed['file'][0]})" for s, claimed in claims.items())
+        raise PrepError(f"{input.uri} holds {rivals}. Pass {' or '.join(f'--layout {s.name}' for s in claims)}.")
     if layout and input.file and choices[0] not in (FOLDERS, FLAT, FILES, FLAT_FILES):
         return choices[0], files
     example = f", only files such as {files['file'][0]}" if len(files) and not input.file else ""
@@ -69,6 +88,13 @@ def recognise(input: Input, kind: str, layout: str | None) -> tuple[Source, pa.T
 
 def _likeliest(input: Input, claims: dict[Source, pa.Table]) -> dict[Source, pa.Table]:
     """Without the claims that another plainly beats."""
+    if input.accepts.content is not Content.PICTURE:
+        packed = {source: files for source, files in claims.items() if source.name in (a.name for a in _ARCHIVES)}
+        if not (packed and FILES in claims and not input.accepts.suffixes):
+            return {source: files for source, files in claims.items() if source not in packed} or claims
+        # Every name matches, and an archive that holds samples is not one itself.
+        loose = select(claims[FILES], lambda names: pc.invert(pc.match_substring_regex(names, _ARCHIVE_NAMES)))
+        return ({FILES: loose} if len(loose) else {}) | packed
     if PAIRS in claims and (input.file or FOLDERS in claims):
         return {PAIRS: claims[PAIRS]}
     if claims.keys() - {VERIFICATION}:  # Any file may be named .bin.

@@ -1,16 +1,18 @@
 """The job's input: a folder or one file, and what is in it."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.format import names
+from prep.records import Accepts, Content
 from prep.storage import open_folder
 from prep.storage.folder import Folder, listing_batch
 from prep.storage.walk import SPECIAL
@@ -20,6 +22,20 @@ IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp
 
 CLUTTER = r"(^|/)(\.[^/.][^/]*|\.\.[^/]+|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
 """What operating systems and tools leave among people's files."""
+
+_PICTURES = Accepts(Content.PICTURE)
+
+
+class File(NamedTuple):
+    """A row of a listing."""
+
+    name: str
+    size: int
+    version: int
+
+
+def files_in(listing: pa.Table) -> list[File]:
+    return list(map(File, *(listing[name].to_pylist() for name in ("file", "size", "version"))))
 
 
 @dataclass(frozen=True)
@@ -33,14 +49,20 @@ class Input:
     """As in `Job.splits`."""
     image_column: str | None = None
     label_column: str | None = None
-    suffixes: tuple[str, ...] = ()
-    """The endings of the files that a function of the user's takes."""
+    accepts: Accepts = _PICTURES
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
 
     @property
     def uri(self) -> str:
         return f"{self.folder.uri}/{self.file}" if self.file else self.folder.uri
+
+    @property
+    def sample_names(self) -> str:
+        """A regular expression for the names of files that are samples by themselves."""
+        if self.accepts.content is Content.PICTURE:
+            return IMAGE
+        return f"(?i)({'|'.join(re.escape(suffix.lstrip('*')) for suffix in self.accepts.suffixes)})$"
 
     @cached_property
     def _listed(self) -> tuple[pa.Table, pa.Table, int]:
@@ -58,7 +80,7 @@ class Input:
             is_image = pc.match_substring_regex(batch["file"], IMAGE)
             images.append(where(batch, is_image))
             others.append(batch.filter(pc.invert(is_image)))
-        tables = [pa.Table.from_batches(part, listing_batch([], [], []).schema) for part in (images, others)]
+        tables = [pa.Table.from_batches(kind, listing_batch([], [], []).schema) for kind in (images, others)]
         for prefix in self._outputs_inside(tables[1]):
             before = sum(map(len, tables))
             tables = [select(t, lambda files, p=prefix: pc.invert(pc.starts_with(files, p))) for t in tables]  # type: ignore[misc]
@@ -72,8 +94,8 @@ class Input:
 
     def _outputs_inside(self, others: pa.Table) -> set[str]:
         """This job's output and any other data sets that `prep` wrote below the input."""
-        found = named(others, rf"/({names.PLAN}|{names.SPLITS})$")["file"].to_pylist()
-        prefixes = {name[: name.rindex(f"{names.STATE}/")] for name in found}
+        marks = named(others, rf"/({names.PLAN}|{names.SPLITS})$")["file"].to_pylist()
+        prefixes = {name[: name.rindex(f"{names.STATE}/")] for name in marks}
         if self.output.startswith(f"{self.folder.uri}/"):
             prefixes.add(self.output[len(self.folder.uri) + 1 :] + "/")
         return prefixes
@@ -112,9 +134,9 @@ class Input:
 
     def stat(self, *files: str) -> pa.Table:
         """Those of the named files that exist, as a listing, without listing the folder."""
-        found = {file: entry for file in files if (entry := self.folder.stat(file))}
-        sizes, versions = [e.size for e in found.values()], [e.version for e in found.values()]
-        return pa.table(listing_batch(list(found), sizes, versions))
+        entries = {file: entry for file in files if (entry := self.folder.stat(file))}
+        sizes, versions = [e.size for e in entries.values()], [e.version for e in entries.values()]
+        return pa.table(listing_batch(list(entries), sizes, versions))
 
 
 def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
@@ -136,7 +158,7 @@ def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
     raise PrepError(f"The input {folder.uri} does not exist, or is empty.{hint}")
 
 
-def where(rows: Any, mask: Any) -> Any:
+def where(rows: pa.RecordBatch, mask: pa.Array) -> pa.RecordBatch:
     """The rows of a batch that `mask` keeps, with no copy if it keeps all."""
     return rows if pc.all(mask, min_count=0).as_py() else rows.filter(mask)
 

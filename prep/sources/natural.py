@@ -1,13 +1,12 @@
 """Natural order, in which id_10 follows id_9."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def natural_order(names: Any) -> pa.Array:
+def natural_order(names: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The indices that sort an Arrow array of strings."""
     padded = pc.replace_substring_regex(names, r"(\d+)", "0" * 19 + r"\1")
     keys = pa.table({"natural": pc.replace_substring_regex(padded, r"0*(\d{20})", r"\1"), "text": names})

@@ -1,96 +1,118 @@
-"""Samples that are made of several files, or of several ranges of files."""
+"""Samples that are put together from parts. A part is a file, an archive's member or a byte range.
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+A `FileFormat` says which names belong together, and parses their bytes. It works alike in folders and in archives.
+"""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import Reject
+from prep.records import Content, Record
 from prep.sources.ranges import too_large
-from prep.sources.source import Sample
-from prep.sources.streams import read_packed
+from prep.sources.samples import Samples, problems_of, without_dictionaries
+from prep.sources.source import Read, Sample
 from prep.storage.folder import Bytes, Folder
 
 _READ_ALONE = 64 << 20
 """A reader keeps its last bytes until it goes on. A larger sample gets its own, which ends before parsing."""
 
-
-class Part(NamedTuple):
-    role: Any
-    """What it is to its sample: any JSON value."""
-    file: str
-    offset: int
-    size: int
-    version: int
-
-    @classmethod
-    def whole(cls, role: Any, file: dict[str, Any]) -> "Part":
-        return cls(role, file["file"], 0, file["size"], file["version"])
+Parse = Callable[[list[tuple[str, Bytes]]], Record]
+"""From the role and bytes of each of a sample's parts, in order, to its record. Raises `Reject`."""
 
 
-def samples_of_parts(samples: Iterable[tuple[str, list[Part], str | None]]) -> pa.Table:
-    """From each sample's key, its parts, and any problem that makes it a reject."""
-    rows = [
-        (
-            key,
-            sum(part.size for part in parts),
-            json.dumps([p[:4] for p in parts]),
-            json.dumps([p.version for p in parts]),
-            problem,
-        )
-        for key, parts, problem in samples
-    ]
-    text = pa.large_string()
-    schema = pa.schema({"file": text, "size": pa.int64(), "parts": text, "version": text, "problem": text})
-    return pa.table(list(zip(*rows, strict=True)) or [()] * 5, schema=schema)
+class Group(NamedTuple):
+    """The parts of one sample. The first gives it its key."""
+
+    parts: list[tuple[str, int]]
+    """Each one's role in the sample, and its row among the candidates."""
+    problem: Reject | None = None
 
 
-def count_parts(samples: pa.Table) -> int:
-    return len(samples) + int(pc.sum(pc.count_substring(samples["parts"], "], [")).as_py())
+@dataclass(frozen=True)
+class FileFormat:
+    content: Content
+    description: str
+    names: str
+    """A regular expression for the paths that may be parts."""
+    group: Callable[[Sequence[str]], list[Group]]
+    """From such paths to samples."""
+    parse: Parse
+    limit: int
+    """The most bytes in a sample's parts together."""
+    classes: bool
+    """Whether folders are classes. If not, the samples keep their order, and the files' names may tell splits."""
 
 
-def read_parts(
-    parse: Callable[[list[tuple[Any, Bytes]]], Any], limit: int, folder: Folder, samples: pa.Table
-) -> Iterator[Sample]:
-    """`parse` makes a sample's data from the role and bytes of each of its parts, in order, or raises `Reject`.
+def grouped(candidates: Samples, groups: Sequence[Group]) -> Samples:
+    """A sample for each group."""
+    parts = replace(candidates, passthrough={}).take([row for group in groups for _, row in group.parts])
+    roles = pa.array([role for group in groups for role, _ in group.parts], pa.string())
+    table = without_dictionaries(replace(parts, details={**parts.details, "role": roles}).to_arrow())
+    starts = np.cumsum([0, *(len(group.parts) for group in groups)])
+    rows = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
+    return replace(
+        candidates.take([group.parts[0][1] for group in groups]),
+        sizes=pa.chunked_array([np.diff(np.append(0, parts.sizes.to_numpy()).cumsum()[starts])]),
+        offsets=None,
+        details={},
+        parts=pa.chunked_array([pa.LargeListArray.from_arrays(starts, rows)]),
+        problems=problems_of(group.problem for group in groups),
+    )
 
-    A sample whose parts hold more than `limit` bytes together is a reject, and is not read.
-    """
-    keys, sizes = samples["file"].to_pylist(), samples["size"].to_pylist()
-    listed = [
-        [Part._make([*part, version]) for part, version in zip(json.loads(parts), json.loads(versions), strict=True)]
-        for parts, versions in zip(samples["parts"].to_pylist(), samples["version"].to_pylist(), strict=True)
-    ]
-    streamed = "block" in samples.column_names
 
-    def read(parts: list[Part]) -> Iterator[tuple[int, Bytes | Reject]]:
-        ranges = {name: [getattr(part, name) for part in parts] for name in ("file", "offset", "size", "version")}
-        return read_packed(folder, pa.table(ranges | ({"block": ranges["size"]} if streamed else {})))
+def parts_of(samples: Samples) -> Samples:
+    """The parts of all the samples, in order."""
+    rows = pc.list_flatten(samples.parts)
+    return Samples.from_arrow(pa.table(rows.flatten(), rows.type.names))
 
-    def sample(row: int, found: dict[int, Any]) -> Sample:
+
+def read_parts(read: Read, parse: Parse, limit: int, folder: Folder, samples: Samples) -> Iterator[Sample]:
+    """Fetch the parts with `read`, and parse them. A sample whose parts hold more than `limit` bytes is a reject."""
+    keys, parts = samples.keys.to_pylist(), parts_of(samples)
+    roles, counts = parts.details["role"].to_pylist(), pc.list_value_length(samples.parts).to_pylist()
+    owners = np.repeat(np.arange(len(samples)), counts).tolist()
+    spans = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]).tolist())]
+
+    def fetched(wanted: list[int]) -> Iterator[tuple[int, dict[int, Bytes | Reject]]]:
+        """Each sample's row and parts, once all have come."""
+        arrived: dict[int, dict[int, Bytes | Reject]] = defaultdict(dict)
+        unpacked: Counter[int] = Counter()  # A compressed member is larger than the size that was planned.
+        for part in read(folder, parts.take(wanted)):
+            row, data = owners[wanted[part.row]], part.data
+            if isinstance(data, bytes | memoryview):
+                unpacked[row] += len(data)
+                data = data if unpacked[row] <= limit else too_large(unpacked[row], limit)
+            assert isinstance(data, bytes | memoryview | Reject)
+            arrived[row][wanted[part.row]] = data
+            if len(arrived[row]) == counts[row]:
+                yield row, arrived.pop(row)
+
+    def sample(row: int, own: dict[int, Bytes | Reject]) -> Sample:
+        whole = [(roles[at], data) for at in spans[row] if not isinstance(data := own[at], Reject)]
         try:
-            if unread := [data for data in found.values() if isinstance(data, Reject)]:
-                raise unread[0]
-            return Sample(row, keys[row], parse([(part.role, found[i]) for i, part in enumerate(listed[row])]))
+            if len(whole) < len(own):
+                raise next(data for at in spans[row] if isinstance(data := own[at], Reject))
+            own.clear()
+            return Sample(row, keys[row], parse(whole))
         except Reject as reject:  # Its traceback would keep the bytes.
             return Sample(row, keys[row], Reject(reject.reason, reject.detail))
 
-    wanted = []
-    for row, size in enumerate(sizes):
+    wanted: list[int] = []
+    for row, size in enumerate(samples.sizes.to_pylist()):
         if size > limit:
             yield Sample(row, keys[row], too_large(size, limit))
-        elif size > _READ_ALONE and not streamed:
-            yield sample(row, dict(read(listed[row])))
+        elif size > _READ_ALONE and samples.blocks is None:
+            yield sample(*list(fetched(list(spans[row]))).pop())
         else:
-            wanted += [(row, i, part) for i, part in enumerate(listed[row])]
-    if streamed:
-        wanted.sort(key=lambda item: item[2][1:3])
-    arrived: dict[int, dict[int, Any]] = defaultdict(dict)
-    for at, data in read([part for _, _, part in wanted]):
-        row, i, _ = wanted[at]
-        arrived[row][i] = data
-        if len(arrived[row]) == len(listed[row]):
-            yield sample(row, arrived.pop(row))
+            wanted += spans[row]
+    if samples.blocks is not None and parts.offsets is not None:
+        wanted.sort(key=list(zip(parts.files.to_pylist(), parts.offsets.to_pylist(), strict=True)).__getitem__)
+    for row, own in fetched(wanted):
+        yield sample(row, own)

@@ -1,13 +1,9 @@
 """Reading samples that are whole files, or byte ranges of files."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from prep.errors import Reject
+from prep.sources.samples import Samples
 from prep.storage.folder import Bytes, Folder, Span
 
 MAX_SAMPLE_BYTES = 1 << 30
@@ -29,18 +25,10 @@ def too_large(size: int, limit: int = MAX_SAMPLE_BYTES) -> Reject:
     return Reject("too large", f"{size:,} bytes, where the limit is {limit:,}")
 
 
-def packed_samples(file: dict[str, Any], offsets: ArrayLike, sizes: ArrayLike, **columns: Any) -> pa.Table:
-    """Samples at these places in one file, which is a row of a listing."""
-    offsets, sizes = np.asarray(offsets, np.int64), np.asarray(sizes, np.int64)
-    same = np.zeros(len(offsets), np.int32)
-    shared = {name: pa.DictionaryArray.from_arrays(same, [file[name]]) for name in ("file", "version")}
-    return pa.table({**shared, "offset": offsets, "size": sizes, **columns})
-
-
-def read_ranges(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes | Reject]]:
-    """The row and bytes of each sample, in any order, from its `file`, `version`, `size` and any `offset`."""
-    files, versions, sizes = (samples[name].to_pylist() for name in ("file", "version", "size"))
-    offsets = samples["offset"].to_pylist() if "offset" in samples.column_names else [0] * len(files)
+def read_ranges(folder: Folder, samples: Samples) -> Iterator[tuple[int, Bytes | Reject]]:
+    """The row and bytes of each sample, in any order."""
+    files, versions, sizes = (column.to_pylist() for column in (samples.files, samples.versions, samples.sizes))
+    offsets = [0] * len(files) if samples.offsets is None else samples.offsets.to_pylist()
     spans: list[Span] = []
     firsts: list[int] = []
     last = Span("", 0, 0)

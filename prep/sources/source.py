@@ -2,35 +2,33 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from prep.format.columns import Column
+from prep.errors import Reject
+from prep.fields import AnyField
+from prep.records import Content, Record
 from prep.sources.input import Input
+from prep.sources.samples import Samples
 from prep.storage.folder import Folder
 
-CARRIED = "carried "
-"""Before a column's name in `Found.samples`, it marks values that go straight into the rows."""
+IMAGE_FILES = (Content.PICTURE, Content.FILE)
+"""What a source holds if it hands on encoded files, and never looks inside them."""
 
 
 @dataclass(frozen=True)
-class Found:
+class ScanResult:
     """The samples of one data set."""
 
-    samples: pa.Table
-    """A row for each, in source order: `size` in bytes, `file` and `version`, and whatever `read` needs.
-
-    With an `offset`, samples are packed in their files, and are dealt to shards in runs. With a `block`,
-    neighbours of one number can only be read front to back, so one task takes them all. A `problem`, as
-    "reason" or "reason: detail", makes a sample a reject.
-    """
+    samples: Samples
+    """In source order."""
     inputs: pa.Table
     """A listing of every file on which the samples depend."""
-    columns: tuple[Column, ...] = ()
-    """The source's own columns. Those that `samples` does not carry come from `Sample.fields`, in order."""
+    columns: tuple[AnyField, ...] = ()
+    """The fields of `samples.passthrough`, and the label if that comes with each `Sample`."""
     classes: list[str] | None = None
-    """The names that the carried label indexes, if the source has names."""
+    """The names that the label indexes, if the source has names."""
     fixed_classes: bool = False
     """Whether the source itself numbers these classes, so that their order must stay."""
     ordered: bool = False
@@ -44,20 +42,26 @@ class Found:
 
     @property
     def in_blocks(self) -> bool:
-        return "block" in self.samples.column_names
+        return self.samples.blocks is not None
 
     @property
     def in_runs(self) -> bool:
-        return "offset" in self.samples.column_names and not self.in_blocks
+        """Whether samples can be fetched in runs. A run is a few neighbours in one file, which share a request."""
+        return self.samples.offsets is not None and not self.in_blocks
 
 
 class Sample(NamedTuple):
+    """One sample that has been read."""
+
     row: int
-    """Its place in the table that `read` was given."""
+    """Its place among the samples that `read` was given."""
     key: str
-    data: Any
-    """What the kernel takes, or the `Reject` that the source has already found."""
-    fields: tuple[Any, ...] = ()
+    data: Record | Reject
+    label: int | None = None
+    """Set by a source that learns it only by reading the sample."""
+
+
+Read = Callable[[Folder, Samples], Iterator[Sample]]
 
 
 @dataclass(frozen=True)
@@ -67,9 +71,11 @@ class Source:
     name: str
     """As given to --layout."""
     description: str
+    holds: tuple[Content, ...]
+    """What its records can serve as."""
     claim: Callable[[Input, pa.Table], pa.Table]
     """Which of the listed files are this layout's. The listing has no loose images, unless one is the input."""
-    scan: Callable[[Input, pa.Table], dict[str, Found]]
+    scan: Callable[[Input, pa.Table], dict[str, ScanResult]]
     """On the driver: the claimed files' samples, by split. Without splits, the one name is ""."""
-    read: Callable[[Folder, pa.Table], Iterator[Sample]]
-    """On a worker: the samples in some rows of `Found.samples`, in any order."""
+    read: Read
+    """On a worker: some of `ScanResult.samples`, in any order."""

@@ -5,14 +5,17 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
+from prep.sources.input import File, files_in
 from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
+from prep.sources.samples import Samples
 from prep.storage.folder import Bytes, Folder, check_version
 
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
@@ -44,27 +47,29 @@ def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
             raise PrepError(f"Can't read {folder.uri}/{name}, which may be damaged: {error}.") from None
 
 
-def scan_each(folder: Folder, files: pa.Table, scan: Callable[[dict[str, Any]], pa.Table]) -> pa.Table:
-    """The samples of all the files. If any is compressed, each file is a `block`."""
-    rows = files.to_pylist()
+def scan_each(folder: Folder, files: pa.Table, scan: Callable[[File], Samples]) -> Samples:
+    """The samples of all the files. If any is compressed, each file is a block."""
+    rows = files_in(files)
     with ThreadPoolExecutor(16 if folder.remote else 1) as pool:
-        streamed = any(pool.map(lambda file: compression(folder, file["file"]), rows))
+        streamed = any(pool.map(lambda file: compression(folder, file.name), rows))
     with ThreadPoolExecutor(16 if folder.remote or streamed else 1) as pool:
-        parts = list(pool.map(scan, rows))
+        each = list(pool.map(scan, rows))
     if streamed:
-        parts = [part.append_column("block", pa.array(np.full(len(part), i, np.int32))) for i, part in enumerate(parts)]
+        each = [replace(own, blocks=np.full(len(own), number, np.int32)) for number, own in enumerate(each)]
     try:
-        return pa.concat_tables(parts, promote_options="permissive")
+        return Samples.concat(each)
     except pa.ArrowException as error:
         raise PrepError(f"The files in {folder.uri} don't hold the same kinds of value: {error}.") from None
 
 
-def read_packed(folder: Folder, samples: pa.Table) -> Iterator[tuple[int, Bytes | Reject]]:
+def read_packed(folder: Folder, samples: Samples) -> Iterator[tuple[int, Bytes | Reject]]:
     """As `read_ranges`, for samples from `scan_each`. A compressed file is unpacked once, as far as is needed."""
-    if "block" not in samples.column_names:
+    if samples.blocks is None or samples.offsets is None:
         yield from read_ranges(folder, samples)
         return
-    places = zip(*(samples[name].to_pylist() for name in ("file", "version", "offset", "size")), strict=True)
+    places = zip(
+        *(c.to_pylist() for c in (samples.files, samples.versions, samples.offsets, samples.sizes)), strict=True
+    )
     for (name, version), own in groupby(enumerate(places), lambda item: item[1][:2]):
         with unpacked(folder, name) as stream:
             check_version(folder, name, version)

@@ -1,7 +1,6 @@
 """Splits and classes from the folders in samples' paths, on disk or inside archives."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +8,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.format.columns import LABEL
+from prep.fields import LABEL
 from prep.sources.input import Input
-from prep.sources.source import CARRIED
+from prep.sources.samples import Samples
 from prep.sources.splits import split_folders
 
 Paths = dict[int, tuple[str, ...]]
@@ -22,8 +21,8 @@ _NO_CLASS = re.compile(r"(?i)(jpeg)?(images?|imgs?)|photos|pics|pictures|data|fi
 
 
 def organise(
-    input: Input, samples: pa.Table, paths: Any, labelled: bool
-) -> dict[str, tuple[pa.Table, list[str] | None]]:
+    input: Input, samples: Samples, paths: pa.ChunkedArray, labelled: bool
+) -> dict[str, tuple[Samples, list[str] | None]]:
     """By split, its samples and their classes. Where there are classes, the samples gain a label.
 
     Folders that hold everything, such as a lone `images/`, are looked through. The next two levels are splits, if
@@ -33,7 +32,7 @@ def organise(
     counts = np.bincount(folder_of, minlength=len(folders)).tolist()
     splits = _by_split(input, dict(enumerate(folders)), counts)
     among_classes = {name for own in splits.values() if len(tops := _names(own, 0)) > 1 for name in tops}
-    parts = {}
+    organised = {}
     for split, own in sorted(splits.items()):
         own = _unwrapped(own, among_classes, split)
         classes = sorted(_names(own, 0)) if labelled else []
@@ -44,12 +43,12 @@ def organise(
         for i, path in own.items():
             labels[i] = (number[path[0]] if path else -1) if classes else 0
         label = labels[folder_of]
-        part = samples.append_column(CARRIED + LABEL.name, pa.array(label)) if classes else samples
-        parts[split] = (part if label.min() >= 0 else part.filter(pa.array(label >= 0)), classes or None)
-    return parts
+        chosen = samples.with_passthrough(LABEL.name, label) if classes else samples
+        organised[split] = (chosen if label.min() >= 0 else chosen.filter(pa.array(label >= 0)), classes or None)
+    return organised
 
 
-def has_class_folders(paths: Any) -> bool:
+def has_class_folders(paths: pa.ChunkedArray) -> bool:
     """Whether the folders tell the images apart by more than their split."""
     folders = _folders(paths)[0]
     splits = split_folders({name for folder in folders for name in folder})
@@ -59,7 +58,7 @@ def has_class_folders(paths: Any) -> bool:
     )
 
 
-def _folders(paths: Any) -> tuple[list[tuple[str, ...]], NDArray[np.int32]]:
+def _folders(paths: pa.ChunkedArray) -> tuple[list[tuple[str, ...]], NDArray[np.int32]]:
     """The distinct folders, and which one each path is in."""
     numbers: dict[str, int] = {}
     pieces = []

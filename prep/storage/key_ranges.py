@@ -3,12 +3,13 @@
 import os
 import string
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.storage.folder import PAGE
+from prep.storage.s3_retry import first_done
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _END = chr(0x10FFFF)
@@ -24,7 +25,7 @@ def list_in_parallel(page_after: Callable[[str], pa.RecordBatch], threads: int =
     try:
         running = {pool.submit(page_after, ""): ("", _END)}
         while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in first_done(running):
                 after, upto = running.pop(future)
                 page = pages[after] = future.result()
                 if not page.num_rows:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -19,7 +19,7 @@ from obstore.store import S3Store
 from prep.storage import s3_client
 from prep.storage.folder import PAGE, Bytes, Entry, Refused, Span, chunk_spans, gone, listing_batch
 from prep.storage.s3_client import Connection, connect, is_plain
-from prep.storage.s3_retry import retry
+from prep.storage.s3_retry import first_done, retry
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -187,7 +187,7 @@ class S3Folder:
             return [(i, self._read(connection, spans[i])) for i in chunk]
 
         def collect() -> Iterator[tuple[int, Bytes]]:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in first_done(running):
                 del running[future]
                 yield from future.result()
                 return  # One at a time, so that a new chunk is fetched for each that is used up.
@@ -246,7 +246,8 @@ class S3Folder:
 
         pool = ThreadPoolExecutor(CONNECTIONS)
         try:
-            list(pool.map(remove, names))
+            for future in [pool.submit(remove, name) for name in names]:
+                first_done([future]).pop().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

@@ -5,8 +5,8 @@ import random
 import ssl
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache
 from typing import TypeVar
 
@@ -88,6 +88,13 @@ def _transient_cause(error: Exception, action: str, signed: bool, may_renew: boo
     if error.operation_name == "PutObject" and (status == 501 or code == "NotImplemented"):
         raise Refused(f"{answer} {NEEDS_CONDITIONAL_PUT}") from None
     raise Refused(f"{answer} Check the endpoint, the region and the AWS credentials.") from None
+
+
+def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
+    """Wait for any of them. A wait without a timeout can miss Ctrl+C, if the signal lands in another thread."""
+    while not (done := wait(futures, 1, FIRST_COMPLETED).done):
+        pass
+    return done
 
 
 def _unless_exiting(request: Callable[[], T], action: str) -> T:

@@ -1,0 +1,67 @@
+"""An array of numbers."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import force_setattr
+from numpy.typing import NDArray
+
+from prep.fields.deferred import Padded
+from prep.fields.field import Field, Preview
+from prep.ops.statistics import Statistics, measure
+from prep.ops.stored_values import Allocate, Numbers, StoredValues
+from prep.storage.folder import Bytes
+
+SIDE_BYTES = 8
+
+
+class Array(Field, frozen=True):
+    """Stored in C order, after an int64 for each free side."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "encoding", "array" if -1 in self.shape else "raw")
+
+    @property
+    def free_sides(self) -> int:
+        return self.shape.count(-1)
+
+    @property
+    def fixed_bytes(self) -> int | None:
+        return None if self.free_sides else self.decoded_bytes
+
+    def encode(self, value: Any) -> bytes:
+        array = np.asarray(value, self.dtype)
+        return struct.pack(f"<{self.free_sides}q", *array.shape[: self.free_sides]) + array.tobytes()
+
+    def statistics(self, values: Sequence[Any]) -> dict[str, Statistics]:
+        """Where every side is free, their range tells a reader whether the arrays can be stacked."""
+        if self.free_sides < len(self.shape):
+            return {}
+        return {f"{self.name}.shape": measure(np.array([np.frombuffer(v, "<i8", self.free_sides) for v in values]))}
+
+    def decode(self, value: Bytes) -> NDArray[Any]:
+        free = struct.unpack_from(f"<{self.free_sides}q", value)
+        return np.ndarray((*free, *self.shape[len(free) :]), self.dtype, value, SIDE_BYTES * len(free)).copy()
+
+    def gather(self, values: StoredValues, allocate: Allocate) -> Any:
+        if not (free := self.free_sides):
+            return super().gather(values, allocate)
+        sides = values.read("int64", (free,))
+        if (sides != sides[0]).any():
+            return Padded(super().gather(values, allocate))
+        return Padded(values.read(self.dtype, (*sides[0].tolist(), *self.shape[free:]), allocate, SIDE_BYTES * free))
+
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Any, allocate: Allocate) -> Any:
+        shape = (mask.shape[1], *self.shape[1:])
+        return values.read(self.dtype, shape, allocate, SIDE_BYTES + starts * self.decoded_bytes)
+
+    def preview(self, value: Bytes) -> list[Preview]:
+        from prep.ops import pictures
+
+        if not (array := self.decode(value)).size:
+            return []
+        draw = pictures.heat_map if self.free_sides > 1 and min(array.shape[:2]) > 4 else pictures.plot
+        span = f", {array.min():.3g} to {array.max():.3g}" if array.dtype.kind in "iuf" else ""
+        return [(draw(array), f"{self.name} {'x'.join(map(str, array.shape))}{span}")]

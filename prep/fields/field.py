@@ -1,0 +1,130 @@
+"""What every type of column offers. The defaults suit values that are stored as a run of bytes of any length."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from prep.ops.statistics import Statistics
+from prep.ops.stored_values import Allocate, Numbers, StoredValues
+from prep.storage.folder import Bytes
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Preview = tuple[str, str]
+"""A data URI, and a note to show beside it."""
+
+
+def _type_name(name: str) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+
+
+class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
+    """One column of every shard. No value is ever null.
+
+    Readers find values without Parquet's help. So a column chunk must end with its values, in order and
+    uncompressed, each after `prefix_bytes` others. A `counted` value must begin with its count, as an int64.
+    """
+
+    name: str
+    dtype: str = ""
+    """NumPy's name for the type of the decoded value, if that is numeric."""
+    shape: tuple[int, ...] = ()
+    """Of the decoded value. Leading sides of -1 are free: they vary from row to row."""
+    counted: bool = False
+    """Whether the manifest keeps each row's value, or its array's length, so that samples can be counted from it."""
+    encoding: str = ""
+    """How values are stored, by the names in `docs/format.md`."""
+
+    native: ClassVar[bool] = False
+    """Whether any Parquet reader gives the value itself, with nothing to decode."""
+
+    @property
+    def decoded_bytes(self) -> int:
+        """The size of a decoded value, with each free side taken as 1."""
+        return abs(math.prod(self.shape)) * np.dtype(self.dtype or "int64").itemsize
+
+    @property
+    def compressed(self) -> bool:
+        """Whether decoding takes more than a copy."""
+        return False
+
+    def __str__(self) -> str:
+        shape = "x".join(str(side) if side >= 0 else "N" for side in self.shape)
+        return f"{self.name} ({f'{self.encoding}, {self.dtype} {shape}' if shape else self.dtype or self.encoding})"
+
+    def facts(self) -> dict[str, object]:
+        """By name, what the splits of one data set must agree on."""
+        return {"type": self.dtype or self.encoding, "shape": self.shape}
+
+    # Storage
+
+    @property
+    def fixed_bytes(self) -> int | None:
+        """Bytes in a stored value, if all have the same."""
+        return None
+
+    @property
+    def prefix_bytes(self) -> int:
+        """What Parquet puts before each value in the file, which is its length if that varies."""
+        return 0 if self.fixed_bytes else 4
+
+    def encode(self, value: Any) -> Any:
+        """A value as `to_arrow` takes it."""
+        return value
+
+    def stored_bytes(self, values: Sequence[Any]) -> Numbers:
+        """The size in the file of each encoded value."""
+        sizes = (
+            np.full(len(values), self.fixed_bytes)
+            if self.fixed_bytes
+            else np.fromiter(map(len, values), int, len(values))
+        )
+        return sizes + self.prefix_bytes
+
+    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+        """A column of encoded values."""
+        import pyarrow as pa
+
+        if not self.fixed_bytes:
+            return pa.array(values, pa.binary())
+        return pa.Array.from_buffers(pa.binary(self.fixed_bytes), len(values), [None, pa.py_buffer(b"".join(values))])
+
+    def as_bytes(self, column: pa.Array) -> pa.Array:
+        """A column that Arrow has read, with each value as the bytes that the file holds for it."""
+        import pyarrow as pa
+
+        return column.view(pa.binary(self.fixed_bytes or -1))
+
+    def statistics(self, values: Sequence[Any]) -> dict[str, Statistics]:
+        """What the manifest should know of one shard's encoded values."""
+        return {}
+
+    # Reading
+
+    def decode(self, value: Bytes) -> Any:
+        """From a stored value to a Python number, string or bytes, or an array of the caller's own."""
+        raise NotImplementedError
+
+    def gather(self, values: StoredValues, allocate: Allocate) -> Any:
+        """Many values at once: as a list, an array with a row for each, or a `Deferred`."""
+        if self.fixed_bytes:
+            return values.read(self.dtype, self.shape, allocate)
+        return list(map(self.decode, values.views()))
+
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Any, allocate: Allocate) -> Any:
+        """A window of each value's first axis, from `starts`. `mask` is (windows, steps), and false for padding.
+
+        A value that has no steps is the same for all of them, and comes once for each window.
+        """
+        return self.gather(values, allocate)
+
+    def preview(self, value: Bytes) -> list[Preview]:
+        """What a report shows of a stored value."""
+        return []

@@ -1,0 +1,36 @@
+"""A single number."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from prep.fields.field import Field
+from prep.storage.folder import Bytes
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_UNPACK = {"int64": struct.Struct("<q").unpack, "float64": struct.Struct("<d").unpack}
+
+
+class Number(Field, frozen=True):
+    """An int64 or a float64, stored as Parquet's own."""
+
+    dtype: str = "int64"
+    encoding: str = "number"
+
+    native: ClassVar[bool] = True
+
+    @property
+    def fixed_bytes(self) -> int:
+        return 8
+
+    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+        import pyarrow as pa
+
+        return pa.array(values, self.dtype)
+
+    def decode(self, value: Bytes) -> Any:
+        return _UNPACK[self.dtype](value)[0]

@@ -1,0 +1,25 @@
+"""Format version 1, which 0.1.0 wrote. Nothing else knows of it.
+
+Its shards and indexes read as they are. Its JSON files are brought up to date in memory, and are never rewritten.
+"""
+
+from typing import Any
+
+
+def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+    """A manifest or a plan of version 1, as one of version 2 would say the same."""
+    for column in document["columns"]:
+        column["type"] = _type_of(column, document["recipe"]["kind"])
+    if "content" in document:  # A plan. Its lists of samples can no longer be read, or compared with a new scan.
+        document |= {"content": "", "input": ""}
+    return document
+
+
+def _type_of(column: dict[str, Any], kind: str) -> str:
+    if column["mean"]:
+        return "frames" if -1 in column["shape"] else "image"
+    if (column["name"], column["encoding"], column["dtype"]) == ("label", "number", "int64"):
+        return "class_label"
+    if column["name"] == kind == "points":
+        return "point_cloud"
+    return {"number": "number", "text": "text", "bytes": "binary"}.get(column["encoding"], "array")

@@ -1,0 +1,1 @@
+"""Handing batches to NumPy, torch and Ray Data."""

@@ -1,0 +1,1 @@
+"""From stored values to a finished batch, for every reader."""

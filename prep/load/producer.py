@@ -1,0 +1,167 @@
+"""The threads, processes and memory that turn a rank's plan into batches on its device."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from prep.errors import PrepError
+from prep.fields import KEY, Field
+from prep.load.adapters.host import Host
+from prep.load.order.numbering import Numbering
+from prep.load.order.order import Order, RankPlan, Stage
+from prep.load.pipeline.make import Pipeline
+from prep.load.pipeline.transform import TransformFailed, check_alike
+from prep.load.pipeline.workers import Workers
+from prep.load.read.prefetch import Prefetcher, default_workers
+from prep.load.read.resident import Resident
+from prep.load.read.shard_reader import ShardReader
+from prep.load.samplers.rows import Rows
+from prep.load.samplers.sampler import BatchIndex, Sampler
+from prep.ops.buffer_pool import BufferPool
+from prep.words import size_in_words
+
+Batch = dict[str, Any]
+
+_LOAD_BYTES = 8 << 20
+"""Small batches are made several at a time, as one load, because each load costs about 0.2 ms of Python."""
+_WORKER_LOADS = 4
+"""A load that goes to a worker costs about 1.5 ms in all, so it may be so many times as large: a tenth faster."""
+_MOST_LOAD_SAMPLES, _MOST_TRANSFORMED = 16384, 64
+_AHEAD_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class _Running:
+    process: int
+    prefetcher: Prefetcher
+    workers: Workers | None
+    buffers: BufferPool
+
+
+@dataclass
+class Producer:
+    """Makes one reader's batches. Its threads and workers last until `close`. A forked child starts its own."""
+
+    reader: ShardReader
+    sampler: Sampler
+    fields: Sequence[Field]
+    pipeline: Pipeline
+    device: Host
+    numbering: Numbering
+    batch_size: int
+    workers: int | None
+    resident: Resident | None = None
+    _running: _Running | None = None
+    _first_types: dict[str, str] = field(default_factory=dict)
+    """What the transform gave for the first batch."""
+
+    def batches(self, share: RankPlan, step: int) -> Iterator[Batch]:
+        """The rank's batches from that step on."""
+        self.device.select()
+        running = self._started()
+
+        def make(index: BatchIndex, sizes: list[int]) -> tuple[list[Batch], object]:
+            with self.device.aside() as done:
+                load = {name: self.device.send(value) for name, value in self._make(running, index).items()}
+                return _split(load, sizes), done
+
+        for batches, done in running.prefetcher.loads(share, step, make):
+            self.device.hand_over(done, (value for batch in batches for value in batch.values()))
+            yield from batches
+
+    def _make(self, running: _Running, index: BatchIndex) -> Batch:
+        allocate, finish = running.buffers.empty, partial(self.sampler.finish, self.reader.manifest, index)
+        columns = self.resident.take(index.rows) if self.resident else self.sampler.gather(self.fields, index, allocate)
+        if self.pipeline.transforms:
+            self.sampler.before_transform(index, columns)
+        try:
+            batch = self.pipeline.make(columns, index.samples, index.seed, allocate, running.workers, finish)
+        except TransformFailed as error:
+            raise error.at(KEY.decode(self.reader.row(int(index.rows[error.position]))[-1])) from None
+        if self.pipeline.transforms:
+            types = {name: str(getattr(values, "dtype", "")) for name, values in batch.items()}
+            self._first_types = self._first_types or types
+            check_alike(self._first_types, types)
+        return batch
+
+    def make_resident(self, stored_order: Order) -> None:
+        """Decode every row now, and keep it on the device."""
+        manifest, device, images = self.reader.manifest, self.device, self.pipeline.image_format
+        spec = self.sampler.buffers(manifest, self.fields)
+        if not isinstance(self.sampler, Rows) or spec.padded:
+            raise PrepError("resident=True is for rows of one shape. Leave it out: other data is mapped, not decoded.")
+        if device.remote and self.pipeline.transforms:
+            raise PrepError(f"A transform runs on the CPU, so its rows can't be resident on {device}. Leave one out.")
+        device.select()
+        if (size := manifest.rows * sum(spec.array_bytes)) > 0.9 * device.room():
+            raise PrepError(
+                f"{self.reader.folder.uri} takes {size_in_words(size)} decoded, which won't fit in the "
+                f"{size_in_words(device.room())} that {device} has free. Leave out resident=True."
+            )
+        plain = replace(self, pipeline=Pipeline(replace(images, normalised=False)))
+        running, share = plain._started(), stored_order.share(0, [Stage(1, self.batch_size, False)], 0)
+        with device.aside():
+            loads = running.prefetcher.loads(share, 0, lambda index, _: plain._make(running, index))
+            self.resident = Resident(loads, manifest.rows, self.fields, images.planar, device)
+        plain.close()
+
+    def close(self) -> None:
+        if (running := self._running) and running.process == os.getpid():
+            running.prefetcher.close()
+            if running.workers:
+                running.workers.close()
+        self._running = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": None}
+
+    def _started(self) -> _Running:
+        if self._running and self._running.process == os.getpid():
+            return self._running
+        spec, transforms = self.sampler.buffers(self.reader.manifest, self.fields), self.pipeline.transforms
+        batch_bytes = self.batch_size * max(1, sum(spec.array_bytes))
+        per_sample = transforms or (not self.resident and any(column.compressed for column in self.fields))
+        cpus = default_workers() if self.workers is None else self.workers
+        threads = max(1, 2 * cpus if per_sample else min(cpus, 4))  # With two each, no worker waits for a request.
+        steps_per_load = 1 if spec.padded else self._steps_per_load(batch_bytes, threads if per_sample else 0)
+        depth = max(2, min(threads + 2, _AHEAD_BYTES // (steps_per_load * batch_bytes)))
+        threads, workers = min(threads, depth), None
+        if per_sample and cpus:
+            with suppress(OSError):  # As in a DataLoader's own worker. The batches are the same without.
+                workers = Workers(min(cpus, threads), transforms)
+        if transforms and not workers:
+            threads = 0  # It seeds the global generators, which the training loop may be using.
+        prefetcher = Prefetcher(self.reader, self.numbering, steps_per_load, threads, depth, fetch=not self.resident)
+        buffers = BufferPool((depth + 3) * max(1, len(spec.array_bytes)))
+        self._running = _Running(os.getpid(), prefetcher, workers, buffers)
+        return self._running
+
+    def _steps_per_load(self, batch_bytes: int, requests: int) -> int:
+        """`requests` is how many loads are with worker processes at once."""
+        steps = _LOAD_BYTES // batch_bytes
+        if requests:  # As far as memory allows, and the data set still has loads for every worker.
+            form = self.pipeline.image_format
+            made_bytes = batch_bytes * (4 if form.normalised and not form.on_device else 1)
+            room = min(_AHEAD_BYTES // made_bytes, self.numbering.total // (8 * self.batch_size)) // requests
+            steps = max(steps, min(room, _WORKER_LOADS * _LOAD_BYTES // batch_bytes))
+        most = _MOST_TRANSFORMED if self.pipeline.transforms else _MOST_LOAD_SAMPLES
+        return max(1, min(steps, most // self.batch_size))
+
+
+def _split(load: Batch, sizes: list[int]) -> list[Batch]:
+    """A load's batches, as views."""
+    if len(sizes) == 1:
+        return [load]
+    ends = np.cumsum(sizes).tolist()
+    parts = [
+        value.split_with_sizes(sizes)
+        if hasattr(value, "split_with_sizes")
+        else [value[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        for value in load.values()
+    ]
+    return [dict(zip(load, values, strict=True)) for values in zip(*parts, strict=True)]

@@ -1,0 +1,1 @@
+"""From storage to checked bytes in memory, ahead of their use."""

@@ -1,0 +1,221 @@
+"""A finished data set's bytes, checked as they are read: whole row groups, or single rows."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial, reduce
+from operator import xor
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prep.errors import PrepError
+from prep.format import names
+from prep.format.manifest import Group, Manifest, Shard, checksum, read_class_names, read_manifest
+from prep.load.read.cache import Cache
+from prep.machine import usable_memory
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Bytes, Denied, Folder, Missing, Span
+from prep.storage.local import map_file, read_ahead
+
+_MOST_MAPS = 16384
+"""Linux allows a process 65,530."""
+_MOST_LOOKUPS = 16
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A row group, at hand."""
+
+    content: NDArray[np.uint8]
+    index: NDArray[np.uint32]
+    """For each row: the offset and size in `content` of each column's value, then the row's checksum."""
+
+
+class ShardReader:
+    """Safe to use from many threads, to pickle and to fork."""
+
+    def __init__(self, uri: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, cache_bytes: int | None):
+        self.manifest: Manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+        self.folder = open_folder(uri)
+        self.class_names = read_class_names(self.folder, self.manifest)
+        self._check_present()  # Shards are named for their plan, so this also shows that the names are theirs.
+        self.cache = Cache.open(cache_dir, cache_bytes) if self.folder.remote else None
+        self.groups = [group for shard in self.manifest.shards for group in shard.groups]
+        self.group_starts = np.cumsum([0, *(group.rows for group in self.groups)])
+        """The first row of each group, and then the number of rows."""
+        self._starts: list[int] = self.group_starts.tolist()
+        per_shard = [len(shard.groups) for shard in self.manifest.shards]
+        self._shard_of = np.repeat(np.arange(len(per_shard)), per_shard)
+        self._shard_starts = np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
+        self._entry_bytes = names.index_row_bytes(len(self.manifest.columns))
+        self._checked: set[int] = set()
+        self._kept: dict[int, RowGroup] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand")}
+        return state | {"_kept": {}}
+
+    def row_group(self, number: int) -> RowGroup:
+        """One row group. Its pages are let go with it, unless the data set is small enough to stay mapped."""
+        if number in self._kept:
+            return self._kept[number]
+        group, (shard, _), spans = self.groups[number], self._place(number), self._spans(number)
+        if self.cache:
+            fetch = partial(self._fetch, spans, group)
+            entry = memoryview(
+                self.cache.get(
+                    group.checksum + group.index_checksum,
+                    spans[0].size + spans[1].size,
+                    fetch,
+                    lambda data: not _flawed(spans, group, [data[: group.size], data[group.size :]]),
+                )
+            )
+            parts: list[Bytes] = [entry[: group.size], entry[group.size :]]
+        else:
+            parts = [self._map(shard.name, shard.size)[group.offset : group.offset + group.size], self._read(spans[1])]
+            read_ahead(f"{self.folder.uri}/{shard.name}", group.offset, group.size)
+            if number not in self._checked and (name := _flawed(spans, group, parts)):
+                raise self._damaged(name, "fails its checksum")
+        loaded = RowGroup(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
+        if number not in self._checked:
+            if (loaded.index[:, :-1:2].astype(np.int64) + loaded.index[:, 1::2]).max() > group.size:
+                raise self._damaged(spans[1].name, "points outside its shard")
+            self._checked.add(number)
+        if self._stays_mapped:
+            self._kept[number] = loaded
+        return loaded
+
+    def row(self, row: int) -> list[Bytes]:
+        """The stored values of one row. Reads no more than those, unless all the data set fits in the cache."""
+        number = bisect_right(self._starts, row) - 1
+        row -= self._starts[number]
+        if at_hand := self._at_hand(number):
+            content, entries = at_hand
+            *places, check = entries[row * self._entry_bytes : (row + 1) * self._entry_bytes].cast("I")
+            values: list[Bytes] = [content[at : at + size] for at, size in zip(places[::2], places[1::2], strict=True)]
+        else:
+            content_span, entries_span = self._spans(number)
+            entry = Span(entries_span.name, entries_span.start + row * self._entry_bytes, self._entry_bytes)
+            *places, check = memoryview(self._read(entry)).cast("I")
+            values = [
+                self._read(Span(content_span.name, content_span.start + at, size))
+                for at, size in zip(places[::2], places[1::2], strict=True)
+            ]
+        if reduce(xor, map(xxhash.xxh3_64_intdigest, values)) & 0xFFFFFFFF != check:
+            shard, first = self._place(number)
+            raise self._damaged(shard.name, f"fails the checksum of its row {first + row}")
+        return values
+
+    def last_column(self, number: int) -> list[Bytes]:
+        """A group's keys, without the rest of its bytes. They are not checked."""
+        group, (content, index) = self.groups[number], self._spans(number)
+        entries = self._read(index)
+        if checksum(entries) != group.index_checksum:
+            raise self._damaged(index.name, "fails its checksum")
+        starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
+        data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
+        starts = starts - starts[0]
+        return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
+
+    def _check_present(self) -> None:
+        """Raise for a shard or an index that is missing or cut off, which an epoch might meet hours from now."""
+        columns, shards = len(self.manifest.columns), self.manifest.shards
+        sizes = {s.name: s.size for s in shards} | {
+            names.index(s.name): names.index_bytes(s.rows, columns) for s in shards
+        }
+        found = file_sizes(self.folder, list(sizes))
+        if wrong := [name for name, size in sizes.items() if found.get(name) != size]:
+            name, more = wrong[0], f", and {len(wrong) - 1:,} more files are not whole" * (len(wrong) > 1)
+            finding = (
+                f"is damaged: it has {found[name]:,} bytes, not {sizes[name]:,}" if name in found else "is missing"
+            )
+            raise self._damaged(name, finding + more)
+
+    def _damaged(self, name: str, finding: str) -> PrepError:
+        return PrepError(
+            f"{self.folder.uri}/{name} {finding}. If the data set was rebuilt, open it again. "
+            "Otherwise `prep verify` lists the damage, and running the job again rebuilds deleted shards."
+        )
+
+    def _place(self, number: int) -> tuple[Shard, int]:
+        """A group's shard, and its first row there."""
+        shard = self._shard_of[number]
+        return self.manifest.shards[shard], int(self.group_starts[number] - self._shard_starts[shard])
+
+    @cached_property
+    def _stays_mapped(self) -> bool:
+        """Mapping a page again costs half as much as copying it."""
+        return not self.cache and len(self.groups) < _MOST_MAPS and self.manifest.bytes < usable_memory() / 4
+
+    def _spans(self, number: int) -> list[Span]:
+        """A group's bytes, and its part of the index."""
+        group, (shard, first) = self.groups[number], self._place(number)
+        entries = Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes)
+        return [Span(shard.name, group.offset, group.size), entries]
+
+    @cached_property
+    def _at_hand(self) -> Callable[[int], list[memoryview] | None]:
+        """From a group to views of those two, or None where rows must be fetched one by one."""
+
+        def views(number: int) -> list[memoryview] | None:
+            if not self.cache:
+                shard, _ = self._place(number)
+                sizes = shard.size, names.index_bytes(shard.rows, len(self.manifest.columns))
+                spans = zip(self._spans(number), sizes, strict=True)
+                return [self._mapped(span.name, size)[span.start :][: span.size] for span, size in spans]
+            if self.manifest.bytes >= self.cache.limit * 0.8 or len(self.groups) >= _MOST_MAPS:
+                return None
+            loaded = self.row_group(number)
+            return [loaded.content.data, loaded.index.data.cast("B")]
+
+        return lru_cache(_MOST_MAPS)(views)
+
+    @cached_property
+    def _mapped(self) -> Any:
+        return lru_cache(_MOST_MAPS)(self._map)
+
+    def _map(self, name: str, size: int) -> memoryview:
+        try:
+            data = map_file(f"{self.folder.uri}/{name}")
+        except FileNotFoundError:
+            raise self._damaged(name, "is missing") from None
+        except OSError as error:
+            raise PrepError(f"Can't read {self.folder.uri}/{name}: {error}.") from None
+        if len(data) != size:
+            raise self._damaged(name, f"is damaged: it has {len(data):,} bytes, not {size:,}")
+        return data
+
+    def _read(self, span: Span) -> Bytes:
+        try:
+            return self.folder.read_span(span)
+        except Missing:
+            raise self._damaged(span.name, "is missing, or cut off") from None
+
+    def _fetch(self, spans: list[Span], group: Group) -> list[Bytes]:
+        for _ in range(3):  # The fault may be the network's.
+            parts = list(map(self._read, spans))
+            if not (name := _flawed(spans, group, parts)):
+                return parts
+        raise self._damaged(name, "fails its checksum")
+
+
+def file_sizes(folder: Folder, wanted: list[str]) -> dict[str, int]:
+    """The sizes of at least those wanted files that exist. On S3, a listing gives a thousand for each request."""
+    if folder.remote and len(wanted) > _MOST_LOOKUPS:
+        with suppress(Denied):
+            return {file["file"]: file["size"] for file in folder.listing().to_pylist()}
+    with ThreadPoolExecutor(_MOST_LOOKUPS) as pool:
+        entries = (pool.map if folder.remote else map)(folder.stat, wanted)
+        return {name: entry.size for name, entry in zip(wanted, entries, strict=True) if entry}
+
+
+def _flawed(spans: list[Span], group: Group, parts: list[Bytes]) -> str:
+    """The name of the file whose part is not as the manifest says, if any."""
+    checks = zip(spans, parts, (group.checksum, group.index_checksum), strict=True)
+    return next((span.name for span, part, expected in checks if checksum(part) != expected), "")

@@ -1,0 +1,1 @@
+"""The samples that a stored row offers: itself, its windows or its patches."""

@@ -1,0 +1,34 @@
+"""The plainest sampler."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prep.fields import Field
+from prep.format.manifest import Manifest
+from prep.load.pipeline.columns import common_shape
+from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler
+from prep.ops.stored_values import Allocate
+
+
+@dataclass(frozen=True)
+class Rows(Sampler):
+    """Each row is one sample."""
+
+    def counts(self, manifest: Manifest) -> None:
+        return None
+
+    def choose(self, manifest: Manifest, fields: Sequence[Field]) -> Sequence[Field]:
+        return fields
+
+    def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
+        shapes = [(common_shape(manifest, field), np.dtype(field.dtype)) for field in fields if field.dtype]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in shapes if shape is not None]
+        padded = len(sizes) < len(shapes)
+        return BufferSpec(sizes + [manifest.bytes // manifest.rows] * padded, padded)
+
+    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> dict[str, Any]:
+        return {field.name: field.gather(index.values[field.name], allocate) for field in fields}

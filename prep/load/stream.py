@@ -1,0 +1,259 @@
+"""What `Loader` and `Dataset.batches` share: options, epochs, ranks, saved state, and time spent waiting."""
+
+import json
+import operator
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, Self, TypedDict
+
+import msgspec
+import numpy as np
+
+from prep.errors import PrepError
+from prep.fields import Image
+from prep.load.adapters.host import Host
+from prep.load.dataset import Dataset
+from prep.load.order.numbering import Numbering
+from prep.load.order.order import Order, Stage
+from prep.load.order.position import Place, Position
+from prep.load.pipeline.columns import choose_columns
+from prep.load.pipeline.make import Crop, PerChannel, Pipeline
+from prep.load.pipeline.transform import Transform, Transforms, check_transform
+from prep.load.producer import Batch, Producer
+from prep.load.samplers.rows import Rows
+from prep.load.samplers.sampler import Sampler
+
+WINDOW_BYTES = 256 << 20
+_MOST_WINDOW_SAMPLES = 1 << 22
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `Loader` and `Batches` have in common. `Loader` describes them."""
+
+    seed: int
+    flip: bool
+    crop: Crop | None
+    drop_last: bool
+    transform: Transform | None
+    mean: PerChannel | None
+    std: PerChannel | None
+    resident: bool
+    sample: Sampler | None
+    columns: Sequence[str] | None
+    key: bool
+    rank: int | None
+    world_size: int | None
+    shard: bool | None
+    workers: int | None
+
+
+@dataclass
+class Stats:
+    """Where the loop's time went, in seconds, over all passes."""
+
+    batches: int = 0
+    waiting: float = 0.0
+    """For data."""
+    in_step: float = 0.0
+    """Between getting a batch and asking for the next."""
+
+    @property
+    def waiting_share(self) -> float:
+        return self.waiting / ((self.waiting + self.in_step) or 1)
+
+    def __str__(self) -> str:
+        waited = f"{self.waiting:.1f} s waiting for data ({self.waiting_share:.1%})"
+        return f"{self.batches:,} batches: {waited}, {self.in_step:.1f} s in the step"
+
+
+@dataclass(frozen=True)
+class _State:
+    data: str
+    sampling: str
+    shuffle: bool
+    window: int
+    seed: int
+    epoch: int
+    stages: tuple[Stage, ...]
+    ahead: int = 0
+
+
+class Stream:
+    """Batches on a device, an epoch for each pass."""
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str] | Dataset,
+        batch_size: int,
+        device: Host,
+        normalised: bool | None,
+        shuffle: bool,
+        options: Options,
+    ) -> None:
+        """`normalised` is None where no dtype was given, which means floats for torch and as stored otherwise."""
+        _check_options(batch_size, options)
+        self.dataset = data if isinstance(data, Dataset) else Dataset(data)
+        self.batch_size, self.drop_last = int(batch_size), bool(options.get("drop_last"))
+        self.stats = Stats()
+        manifest, self._sampler = self.dataset.manifest, options.get("sample") or Rows()
+        self._numbering = Numbering(self.dataset.reader.group_starts, self._sampler.counts(manifest))
+        total = self._numbering.total
+        window = min(_MOST_WINDOW_SAMPLES, total * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // manifest.bytes)
+        counts, seed = np.diff(self._numbering.group_starts), int(options.get("seed", 0))
+        self._order, self._position = Order(counts, total, max(1, window), seed, bool(shuffle)), Position()
+        rank, world_size, self._shard = options.get("rank"), options.get("world_size"), options.get("shard")
+        self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
+        self._rank()  # Refuses at once what is already in doubt.
+
+        asked = choose_columns(manifest.columns, options.get("columns"), options.get("key", False))
+        fields = self._sampler.choose(manifest, asked)
+        images = [field for field in fields if isinstance(field, Image)]
+        if options.get("columns") is not None and (unused := [field.name for field in asked if field not in fields]):
+            warnings.warn(f"{type(self._sampler).__name__} does not give the stored {', '.join(unused)}.", stacklevel=3)
+        if normalised is not None and not images:
+            warnings.warn(
+                "dtype is for images, and these batches have none. Other columns keep their own.", stacklevel=3
+            )
+        functions = self.dataset.transform, options.get("transform")
+        pipeline = Pipeline.checked(
+            fields,
+            planar=device.tensors,
+            normalised=device.tensors or not all(i.holds_pixels for i in images) if normalised is None else normalised,
+            on_device=device.remote,
+            flip=options.get("flip", False),
+            crop=options.get("crop"),
+            mean=options.get("mean"),
+            std=options.get("std"),
+            transforms=None if functions == (None, None) else Transforms(*functions, device.tensors),
+        )
+        settings = self._numbering, self.batch_size, options.get("workers")
+        self._producer = Producer(self.dataset.reader, self._sampler, fields, pipeline, device, *settings)
+        if options.get("resident"):
+            self._producer.make_resident(replace(self._order, shuffle=False))
+
+    @property
+    def num_classes(self) -> int:
+        return self.dataset.num_classes
+
+    @property
+    def classes(self) -> list[str]:
+        return self.dataset.classes
+
+    @property
+    def num_samples(self) -> int:
+        """In an epoch, over all ranks."""
+        return self._order.total
+
+    @property
+    def epoch(self) -> int:
+        """From 0: the epoch of the pass under way, or else of the next. A pass ends with its last batch."""
+        return self._position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds."""
+        self._position.set_epoch(operator.index(epoch))
+
+    def cycle_to(self, num_samples: int) -> None:
+        """Lengthen every epoch to so many samples, by going round the data set again."""
+        self._order = replace(self._order, total=max(num_samples, self._numbering.total))
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch."""
+        rank, world_size = self._rank()
+        return self._order.steps(Stage(world_size, self.batch_size, self.drop_last), rank)
+
+    def __iter__(self) -> Iterator[Batch]:
+        asked = perf_counter()
+        rank, world_size = self._rank()
+        position, stats, process = self._position, self.stats, os.getpid()
+        own = position.begin(self._order, Stage(world_size, self.batch_size, self.drop_last), rank)
+        try:
+            for batch in self._producer.batches(own.share, own.step):
+                own.taken += 1
+                given = perf_counter()
+                stats.batches += 1
+                stats.waiting += given - asked
+                yield batch
+                asked = perf_counter()
+                stats.in_step += asked - given
+                if own.step == own.share.steps:
+                    break
+                if position.current is not own or own.left:
+                    raise PrepError("This pass is over: the loader was closed, moved or iterated again since.")
+                if process != os.getpid():
+                    raise PrepError("A pass can't go on in a forked process. Iterate the loader again there.")
+        except Exception:
+            if position.current is own and not own.left:  # Another pass may try again from here, with new workers.
+                position.move_to(position.place)
+                self.close()
+            raise
+        else:
+            if position.current is own:
+                own.left = False  # It was finished, even if the loader was closed during its last step.
+                position.move_to(position.place)
+        finally:
+            own.left = True
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place of the next batch: a few plain values. Any rank's state serves them all."""
+        state: dict[str, Any] = json.loads(msgspec.json.encode(self._state()))
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from that place, with its seed. Ranks and batch size may have changed."""
+        try:
+            saved = msgspec.convert(state, _State)
+        except msgspec.ValidationError as error:
+            raise PrepError(f"This is not the state of a prep loader: {error}.") from None
+        own = self._state()
+        if saved.data != own.data:
+            raise PrepError(f"This state is of another data set ({saved.data}) than {self.dataset.uri} ({own.data}).")
+        for name in ("sampling", "shuffle"):
+            if getattr(saved, name) != getattr(own, name):
+                raise PrepError(f"This state has {name}={getattr(saved, name)}, but the loader {getattr(own, name)}.")
+        self._order = replace(self._order, seed=saved.seed, window=saved.window)
+        self._position.move_to(Place(saved.epoch, saved.stages, saved.ahead))
+
+    def close(self) -> None:
+        """End the workers now. They also end with the loader, and a later pass starts new ones."""
+        self._producer.close()
+        if self._position.current:
+            self._position.current.left = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _state(self) -> _State:
+        order, place = self._order, self._position.place
+        sampling = repr(self._sampler) + (f" x {order.total}" if order.total != self._numbering.total else "")
+        settings = self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed
+        return _State(*settings, place.epoch, place.stages, place.ahead)
+
+    def _rank(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks that share the data set."""
+        if self._shard and not self._given_rank:
+            raise PrepError("shard=True needs rank and world_size here, since only Loader asks torch.distributed.")
+        return self._given_rank or (0, 1)
+
+
+def _check_options(batch_size: int, options: Options) -> None:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise PrepError(f"There is no option {min(unknown)}. The options are {', '.join(Options.__annotations__)}.")
+    numbers = {"batch_size": (batch_size, 1), "workers": (options.get("workers") or 0, 0)}
+    for name, (value, least) in (numbers | {"seed": (options.get("seed", 0), -(2**63))}).items():
+        if not isinstance(value, int | np.integer) or value < least:
+            raise PrepError(f"{name} is {value!r}, but it must be a whole number, and at least {least}.")
+    rank, world_size, shard = options.get("rank"), options.get("world_size"), options.get("shard")
+    if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
+        raise PrepError(f"rank is {rank} and world_size is {world_size}. Give both, with 0 <= rank < world_size.")
+    if shard not in (None, True, False) or (shard is False and rank is not None):
+        raise PrepError(f"shard can't be {shard!r} here. Give True, or False and no rank, for the whole data set.")
+    if not hasattr(options.get("sample") or Rows(), "gather"):
+        raise PrepError(f"sample can't be {options['sample']!r:.60}. Give a prep.Windows or a prep.Patches.")
+    check_transform(options.get("transform"))

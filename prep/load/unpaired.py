@@ -1,0 +1,88 @@
+"""Batches from two data sets at once, as CycleGAN takes them."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any, Self
+
+from prep.errors import PrepError
+from prep.load.adapters.batches import Batches
+from prep.load.dataset import Dataset
+from prep.load.stream import Stats, Stream
+
+
+class Unpaired:
+    """Dicts of `A` and `B`: equally many images from each side, drawn, cropped and flipped independently.
+
+    An epoch is the longer side once. The shorter comes round again, in a new order each time. `options` are
+    `Loader`'s, and passes, ranks and saved state work as they do there. With `numpy=True`, or without torch, they are
+    those of `Dataset.batches`, but still shuffled and normalised by default. Other `columns`, and the key, come as
+    `A_label` and so on.
+    """
+
+    def __init__(
+        self,
+        a: str | os.PathLike[str] | Dataset,
+        b: str | os.PathLike[str] | Dataset,
+        batch_size: int,
+        *,
+        seed: int = 0,
+        numpy: bool = False,
+        **options: Any,
+    ) -> None:
+        reader: Callable[..., Stream] = Batches
+        if numpy or not find_spec("torch"):
+            options = {"shuffle": True, "dtype": "float32"} | options
+        else:
+            from prep.load.loader import Loader as reader
+        self._sides = {
+            name: reader(data, batch_size, seed=2 * seed + side, **{"columns": ["image"]} | options)
+            for side, (name, data) in enumerate({"A": a, "B": b}.items())
+        }
+        longer = max(side.num_samples for side in self._sides.values())
+        for side in self._sides.values():
+            side.cycle_to(longer)
+
+    @property
+    def epoch(self) -> int:
+        return self._sides["A"].epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        for side in self._sides.values():
+            side.set_epoch(epoch)
+
+    @property
+    def stats(self) -> Stats:
+        a, b = (side.stats for side in self._sides.values())
+        return Stats(a.batches, a.waiting + b.waiting, max(0.0, a.in_step - b.waiting))
+
+    def __len__(self) -> int:
+        return len(self._sides["A"])
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batches in zip(*self._sides.values(), strict=True):
+            sides = zip(self._sides, batches, strict=True)
+            yield {
+                side if name == "image" else f"{side}_{name}": v for side, batch in sides for name, v in batch.items()
+            }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Taken from the side that is asked last, so that an interrupt between the two can't part them."""
+        place = {name: self._sides["B"].state_dict()[name] for name in ("epoch", "stages", "ahead")}
+        return {name: side.state_dict() | place for name, side in self._sides.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.keys() != self._sides.keys():
+            raise PrepError("This is not the state of a prep.Unpaired.")
+        for name, side in self._sides.items():
+            side.load_state_dict(state[name])
+
+    def close(self) -> None:
+        for side in self._sides.values():
+            side.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

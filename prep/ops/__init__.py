@@ -1,0 +1,1 @@
+"""Compiled kernels and codecs, on plain arrays and bytes."""

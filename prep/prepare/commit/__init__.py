@@ -1,0 +1,1 @@
+"""The output folder, from its first marker to its manifest."""

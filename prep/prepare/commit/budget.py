@@ -1,0 +1,63 @@
+"""How many rejects a job may have."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from prep.errors import PrepError
+from prep.format.shard import Receipt, Rejected
+from prep.prepare.plan.plan import Plan
+
+_FEW = 10
+"""So many rejects pass under any share but 0, unless they are more than a quarter of the samples."""
+
+_SMALL = 1000
+"""A data set of so few samples is judged once all are seen, so that the advice rests on its true count."""
+
+
+class Budget:
+    """The running count for one data set. `share` is None where no sample may be lost, whatever the flags."""
+
+    def __init__(self, plan: Plan, share: float | None, output: str) -> None:
+        self._total, self._at_random, self._share, self._output = plan.samples, plan.at_random, share, output
+        self._seen = 0
+        self._reasons: Counter[str] = Counter()
+        self._examples: dict[str, Rejected] = {}
+
+    def count(self, receipts: Iterable[Receipt]) -> None:
+        """Raise once the budget is spent, or a random part of the input shows plainly that it will be."""
+        for receipt in receipts:
+            self._seen += receipt.shard.rows + len(receipt.account.rejects)
+            for reject in receipt.account.rejects:
+                self._reasons[reject.reason] += 1
+                self._examples.setdefault(reject.reason, reject)
+        rejects, share = self._reasons.total(), self._share or 0
+        allowed = max(share * self._total, min(_FEW, self._total / 4)) if share else 0
+        if self._share is not None and self._seen < self._total <= _SMALL:
+            return
+        hopeless = self._at_random and rejects > 2 * share * self._seen + 200
+        if rejects > allowed or hopeless or rejects == self._total:
+            raise PrepError(self._explain(rejects))
+
+    def _explain(self, rejects: int) -> str:
+        reasons = "; ".join(
+            f"{count:,} {reason} (such as {self._examples[reason].key}{_after_colon(self._examples[reason].detail)})"
+            for reason, count in self._reasons.most_common(3)
+        )
+        seen = f"{self._seen:,}" if self._seen == self._total else f"the first {self._seen:,}"
+        if self._share is None:
+            remedy = "A lost image would change the score, so fix the input and pass --overwrite."
+        elif rejects == self._total:
+            remedy = "Check the input."
+        else:
+            enough = min(1.0, float(f"{1.25 * rejects / self._seen:.2g}"))
+            remedy = f"To go on without them, run again with --max-rejects {enough:g}; no work is redone."
+            if self._seen < self._total and not self._at_random:
+                remedy += " The rest may hold more rejects, and --max-rejects 1 allows any number."
+        return (
+            f"{rejects:,} of {seen} samples ({rejects / self._seen:.1%}) can't be used, "
+            f"so nothing was published at {self._output}: {reasons}. {remedy}"
+        )
+
+
+def _after_colon(detail: str) -> str:
+    return f": {detail}" if detail else ""

@@ -1,0 +1,178 @@
+"""What a job would make and cost, from a small random sample. Nothing is written."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep import seeded
+from prep.errors import Reject
+from prep.format.figures import psnr
+from prep.format.shard import describe_shard
+from prep.kernels import Recipe
+from prep.kernels.images import Images
+from prep.ops.jpeg import decode_jpeg
+from prep.prepare.context import Context
+from prep.prepare.execute.rows import Rows
+from prep.prepare.plan.assign_shards import assign_shards, mean_size, rows_per_shard, run_length
+from prep.prepare.plan.plan import count_requests
+from prep.sources.samples import Samples
+from prep.sources.source import Sample, ScanResult
+
+QUALITIES = (75, 90, 95)
+_MOST_SAMPLES = 2048
+_WRITE_SECONDS_PER_BYTE = 1e-9
+
+
+@dataclass(frozen=True)
+class Encoding:
+    name: str
+    bytes: float
+    psnr: float | None
+    decode_seconds: float
+    """For one image, in training."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    samples: int
+    classes: int | None
+    """None if only reading every sample would tell."""
+    shards: int
+    tasks: int
+    requests: int
+    input_bytes: float
+    tried: int
+    rejects: dict[str, int]
+    """Among those tried."""
+    bytes: float
+    cpu_seconds: float
+    """For building the shards. Starting up and listing come on top."""
+    warm_up_seconds: float
+    encodings: list[Encoding]
+
+
+def estimate(context: Context, result: ScanResult, recipe: Recipe, seconds: float) -> Estimate:
+    """Tries samples for about `seconds`, through the code that builds shards."""
+    count = len(result.samples)
+    shard_rows = recipe["shard_rows"] or rows_per_shard(result, context.kernel)
+    shards = tasks = -(-count // shard_rows)
+    if result.in_blocks:
+        blocks = [block for _, _, block in assign_shards(result, shard_rows, None)]
+        shards, tasks = len(blocks), blocks.count("") + len(set(blocks) - {""})
+    rejects: Counter[str] = Counter()
+    measured = []
+    kept: list[tuple[float, Sample]] = []
+    shared = 0.0
+    warm_up = -time.process_time()
+    _try(context, result.samples.slice(0, 1))  # Imports and compiling are not part of a sample's cost.
+    warm_up += time.process_time()
+    start = time.monotonic()
+    for rows in _rounds(result):
+        began = time.process_time()
+        tried, each, reasons, fixed = _try(context, result.samples.take(rows))
+        shared += time.process_time() - began - each[:, 2].sum() - fixed
+        measured.append(each)
+        rejects += reasons
+        kept += tried[: 128 - len(kept)]
+        if time.monotonic() - start > 0.4 * seconds:  # The next round is as long as all before it.
+            break
+    sizes, stored, converting = np.concatenate(measured).T
+    mean = mean_size(result)
+    size = count * _projected(sizes, stored, mean) + 700 * shards
+    cpu = count * (_projected(sizes, converting, mean) + max(0, shared) / len(sizes)) + size * _WRITE_SECONDS_PER_BYTE
+    labelled = any(column.name == "label" for column in result.columns)
+    return Estimate(
+        samples=count,
+        classes=len(result.classes) if result.classes else None if labelled else 0,
+        shards=shards,
+        tasks=tasks,
+        requests=count_requests(result.samples, run_length(result, shard_rows, recipe["order"] == "mixed")),
+        input_bytes=count * mean,
+        tried=len(sizes),
+        rejects=dict(rejects),
+        bytes=size,
+        cpu_seconds=cpu + shards * fixed,
+        warm_up_seconds=warm_up,
+        encodings=_encodings(context.kernel, kept, result, 0.4 * seconds) if isinstance(context.kernel, Images) else [],
+    )
+
+
+def _rounds(result: ScanResult) -> Iterator[NDArray[np.int64]]:
+    """Rows to try, twice as many each time. Each round spreads them evenly over the range of sizes."""
+    count = len(result.samples)
+    if result.in_blocks:  # Only the start of a block can be reached quickly.
+        starts = result.samples.block_starts()
+        starts = starts[seeded.permutation(len(starts), "dry run")[:8]]
+        order = np.add.outer(np.arange(_MOST_SAMPLES), starts).ravel()
+        order = order[np.sort(np.unique(order, return_index=True)[1])]
+        order = order[order < count]
+    else:
+        pool = np.unique((seeded.uniform(np.arange(1 << 15), "dry run") * count).astype(np.int64))
+        pool = pool[np.argsort(result.samples.sizes.take(pool).to_numpy(), kind="stable")]
+        spread = ((0.5 + 0.6180339887 * np.arange(_MOST_SAMPLES)) % 1 * len(pool)).astype(np.int64)
+        order = pool[spread[np.sort(np.unique(spread, return_index=True)[1])]]
+    order, start, stop = order[:_MOST_SAMPLES], 0, 4
+    while start < len(order):
+        yield np.sort(order[start:stop])
+        start, stop = stop, 2 * stop
+
+
+def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
+    """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
+    sizes = samples.sizes.to_pylist()
+    rows, tried, each = Rows(context, samples), [], []
+    for sample in context.read(samples):
+        began = time.thread_time()
+        rows.add(sample)
+        each.append((sizes[sample.row], rows.stored_bytes(sample.row), time.thread_time() - began))
+        tried.append((sizes[sample.row], sample))
+    describe_shard("", rows.encode(""), context.columns)
+    began = time.process_time()
+    describe_shard("", Rows(context, samples).encode(""), context.columns)
+    fixed = time.process_time() - began
+    return tried, np.array(each), Counter(reject.reason for reject in rows.rejects), 2 * fixed
+
+
+def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:
+    """The mean value over all samples, allowing for how the sizes of those tried differ from the mean size."""
+    slope = max(0, np.cov(sizes, values)[0, 1] / sizes.var(ddof=1)) if np.ptp(sizes) else 0
+    return float(max(values.mean() / 4, values.mean() + slope * (mean - sizes.mean())))
+
+
+def _encodings(kernel: Images, tried: list[tuple[float, Sample]], result: ScanResult, seconds: float) -> list[Encoding]:
+    kernels = {"raw": replace(kernel, encoding="raw", quality=Images.quality)} | {
+        f"jpeg {quality}": replace(kernel, encoding="jpeg", dtype="uint8", quality=quality)
+        for quality in sorted({*QUALITIES, kernel.quality})
+    }
+    figures: dict[str, Counter[str]] = {name: Counter() for name in kernels}
+    converters = {name: own.converter(figures[name]) for name, own in kernels.items()}
+    measured: dict[str, list[tuple[float, int, float]]] = {name: [] for name in kernels}
+    deadline = time.monotonic() + seconds
+    for size, sample in tried:
+        if isinstance(sample.data, Reject | Mapping):
+            continue
+        try:
+            values = {name: convert(sample.data, True)[0] for name, convert in converters.items()}
+        except Reject:
+            continue
+        for name, value in values.items():
+            began = time.perf_counter()
+            value.copy() if name == "raw" else decode_jpeg(value, kernel.channels)
+            measured[name].append((size, memoryview(value).nbytes + len(sample.key) + 16, time.perf_counter() - began))
+        if time.monotonic() > deadline:
+            break
+    columns = {name: np.array(rows).T for name, rows in measured.items() if rows}
+    return [
+        Encoding(
+            name,
+            len(result.samples) * _projected(sizes, stored, mean_size(result)),
+            psnr(figures[name]),
+            float(np.median(times)),
+        )
+        for name, (sizes, stored, times) in columns.items()
+    ]

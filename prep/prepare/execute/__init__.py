@@ -1,0 +1,1 @@
+"""Building shards: one routine, and the engines that run it."""

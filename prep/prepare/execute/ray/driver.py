@@ -1,0 +1,135 @@
+"""Handing tasks to Ray Data. Its rows are task descriptors, so samples never cross the object store."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+import msgspec
+import ray
+import ray.data
+
+from prep.errors import PrepError
+from prep.format.shard import Receipt
+from prep.prepare.context import Context
+from prep.prepare.execute.ray.cpu_request import cpu_requester
+from prep.prepare.execute.ray.worker import build, check_node
+from prep.prepare.execute.schedule import useful_cpus
+from prep.prepare.execute.task import Task
+from prep.prepare.progress import say
+
+
+def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
+    """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
+    cpus = useful_cpus(contexts, tasks)
+    with _telling_of_no_workers(cpus):
+        _wait_for_workers(cpus)
+        _check_nodes([contexts[number] for number in {task.context for task in tasks}])
+        yield from run_tasks(contexts, tasks, max(cpus, _cluster_cpus()))
+
+
+def run_tasks(
+    contexts: Sequence[Context], tasks: Sequence[Task], in_flight: int
+) -> Generator[tuple[int, Receipt], None, None]:
+    """Each shard's context and receipt, as its task ends. Closing the generator stops the work."""
+    with _own_settings(in_flight):
+        rows = [{"task": msgspec.json.encode(task)} for task in tasks]
+        results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
+            build,  # type: ignore[arg-type]
+            fn_args=(contexts, uuid.uuid4().hex),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=1,
+            compute=ray.data.TaskPoolStrategy(size=min(in_flight, len(rows))),
+        )
+        batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        with closing(batches):
+            for outcome in (outcome for batch in batches for outcome in batch["outcome"].to_pylist()):
+                receipts = msgspec.json.decode(outcome, type=list[tuple[int, Receipt]] | str)
+                if isinstance(receipts, str):
+                    raise PrepError(*receipts.split("\n"))
+                yield from receipts
+
+
+def _cluster_cpus() -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
+
+
+def _wait_for_workers(cpus: int) -> None:
+    """Ask for all the CPUs at once, until the first are there.
+
+    From then on the tasks that queue are the demand. Ray Data asks for those itself, and Ray would add our request.
+    """
+    if _cluster_cpus():
+        return
+    request = cpu_requester(uuid.uuid4().hex)
+    try:
+        while not _cluster_cpus():
+            with suppress(ray.exceptions.RayError):
+                request(cpus)
+            time.sleep(1)
+    finally:
+        with suppress(ray.exceptions.RayError):  # Then it lapses.
+            request(0)
+
+
+@contextmanager
+def _telling_of_no_workers(cpus: int) -> Iterator[None]:
+    done = threading.Event()
+
+    def tell() -> None:
+        waited = 0
+        while not done.wait(1):
+            if (waited := 0 if _cluster_cpus() else waited + 1) % 60 == 1:
+                say(f"Waiting for workers: asked for {cpus} CPUs, and the cluster has none. `ray status` shows why.")
+
+    (thread := threading.Thread(target=copy_context().run, args=(tell,), daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _check_nodes(contexts: Sequence[Context]) -> None:
+    """Ask every node that could take a task, before any does. Those that join later are asked by their tasks."""
+    probe = partial(ray.remote(check_node).options, num_cpus=0, max_retries=0)
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    replies = [probe(scheduling_strategy=here(node, soft=False)).remote(contexts) for node in nodes]
+    for reply in replies:
+        try:
+            finding = ray.get(reply)
+        except ray.exceptions.RayTaskError as error:
+            raise PrepError(
+                f"A worker can't load this job ({error.cause!r}). Install the same prep on every node."
+            ) from None
+        except ray.exceptions.RayError:  # The node went away, as spot nodes do.
+            continue
+        if finding:
+            raise PrepError(finding)
+
+
+@contextmanager
+def _own_settings(in_flight: int) -> Iterator[None]:
+    settings = ray.data.DataContext.get_current().copy()
+    settings.enable_progress_bars = settings.print_on_execution_start = False
+    settings.execution_no_progress_timeout_s = -1  # A spot shortage may last any time.
+    settings.max_errored_blocks = 0
+    # Ray Data would otherwise ask for more nodes as long as the present ones look busy, as those that wait for S3 do.
+    settings.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=in_flight)
+    # Tasks then wait in Ray's own queue, and start the moment a CPU is free. Otherwise each idles 0.1 s or more.
+    settings.op_resource_reservation_enabled = False
+    logger = logging.getLogger("ray.data")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with ray.data.DataContext.current(settings):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,102 @@
+"""What to build, from where, to where."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from prep.errors import PrepError
+from prep.kernels import Kernel, Recipe
+from prep.settings import check_settings
+
+_IN_THE_RECIPE = ("image_column", "label_column", "class_order", "order", "seed", "shard_rows")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """In dollars, for a dry run. The defaults are about those of S3 and of spot machines in us-east-1."""
+
+    cpu_hour: float = 0.02
+    thousand_gets: float = 0.0004
+    thousand_puts: float = 0.005
+    gb_month: float = 0.023
+
+    def __post_init__(self) -> None:
+        check_settings(self, **dict.fromkeys(vars(self), (0, 1000)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Turn every sample under `input` into a row with `kernel`, and store the rows under `output`."""
+
+    input: str = ""
+    """A folder or a file, local or s3://. Defaults to $PREP_INPUT."""
+    output: str = ""
+    """A new or empty folder, local or s3://, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
+    kernel: Kernel[Any]
+    layout: str | None = None
+    """How the input is laid out. By default it is recognised."""
+    splits: tuple[str, ...] | None = None
+    """Build only these splits, each in OUTPUT/<split>. With no names, the input is one data set."""
+    image_column: str | None = None
+    """In a list, Parquet or TFRecord, the column of images or their paths. By default it is recognised."""
+    label_column: str | None = None
+    """In a list, Parquet or TFRecord, the column of labels. By default one named label, class, category or the like."""
+    class_order: Literal["natural", "text"] = "natural"
+    """natural puts id_10 after id_9; text is torchvision's order."""
+    classes_from: str | None = None
+    """Number the classes as this finished data set does."""
+    order: Literal["mixed", "source"] | None = None
+    """The order of the stored rows. By default mixed, except for IDX files, pairs, episodes and shape lists."""
+    seed: int = 0
+    """The seed that mixes the rows."""
+    shard_rows: int | None = None
+    """Samples in a shard. By default, up to about 128 MB of rows."""
+    max_rejects: float = 0.01
+    """The share of samples that may be unusable. Unless it is 0, up to 10 may, if they are no more than a quarter."""
+    engine: Literal["auto", "ray", "pool", "local"] = "auto"
+    """auto and ray use the cluster that the job was submitted to, or that RAY_ADDRESS or ray.init names. Without
+    one, auto is pool, a process for each CPU here, and ray starts its own Ray. local stays in this process."""
+    overwrite: bool = False
+    """Replace what prep wrote to the output with another recipe or from another input."""
+    dry_run: bool = False
+    """Write nothing. Try a small sample, and estimate the size, time and cost."""
+    cpus: int = 64
+    """The cluster that a dry run estimates for."""
+    prices: Prices = Prices()
+
+    def __post_init__(self) -> None:
+        for name in ("input", "output", "classes_from"):
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
+        check_settings(
+            self,
+            "kernel",
+            "prices",
+            cpus=(1, 100_000),
+            shard_rows=(1, 10_000_000),
+            max_rejects=(0, 1),
+            seed=(-(2**63), 2**63 - 1),
+        )
+        if not hasattr(self.kernel, "resolve") or isinstance(self.kernel, type):
+            raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
+
+    def places(self) -> tuple[str, str]:
+        """The input and the output."""
+        uris = {name: getattr(self, name) or os.environ.get(f"PREP_{name.upper()}", "") for name in ("input", "output")}
+        if self.dry_run:
+            uris["output"] = uris["output"] or "OUTPUT"
+        if lacking := [name for name, uri in uris.items() if not uri]:
+            raise PrepError(
+                f"No {' or '.join(lacking)} was given. Pass {' and '.join(f'--{name}' for name in lacking)}, "
+                f"or set {' and '.join(f'PREP_{name.upper()}' for name in lacking)}."
+            )
+        return uris["input"], uris["output"]
+
+    def recipe(self) -> Recipe:
+        """Every setting that changes the output, as it reads back from JSON."""
+        own = {name: getattr(self, name) for name in _IN_THE_RECIPE}
+        return msgspec.json.decode(
+            msgspec.json.encode({"kind": self.kernel.kind} | self.kernel.recipe() | own), type=Recipe
+        )

@@ -1,0 +1,1 @@
+"""Deciding which samples go into which shard, before anything is built."""

@@ -1,0 +1,135 @@
+"""tar archives, plain or compressed, WebDataset's among them. A plain one is read by byte range."""
+
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from prep.errors import PrepError, Reject
+from prep.sources.formats.archive import MAX_SIDECAR_BYTES, Archive, Members, tidy_name
+from prep.sources.formats.tar_headers import headers
+from prep.sources.input import File
+from prep.sources.ranges import MAX_UNPACKED_BYTES, too_large
+from prep.sources.samples import Samples
+from prep.sources.source import Sample
+from prep.sources.streams import read_packed, unpacked
+from prep.storage.folder import Bytes, Folder
+
+_MOST_LINKS = 40
+"""In one path, as on Linux."""
+
+
+class _Content(NamedTuple):
+    """Where a regular member's bytes lie in the archive."""
+
+    offset: int
+    size: int
+    full_size: int
+    pieces: list[tuple[int, int]] | None = None
+    """Of a sparse member, the position and size of each stored piece. Zeros lie between them."""
+
+
+_SPARSE = pa.struct({"full_size": pa.int64(), "pieces": pa.list_(pa.list_(pa.int64()))})
+_NOWHERE = _Content(0, 0, 0)
+_Entries = dict[str, _Content | str]
+"""By name, a member's content or a symbolic link's text, as unpacking the archive would leave them."""
+
+
+def _members(folder: Folder, file: File, members: Members) -> Samples:
+    entries: _Entries = {}
+    texts: dict[int, bytes] = {}
+    links, count = set(), 0
+    with unpacked(folder, file.name) as stream:
+        try:
+            for member, offset in headers(stream):
+                name = tidy_name(member.pax_headers.get("GNU.sparse.name", member.name))
+                if member.issym():
+                    entries[name] = member.linkname
+                elif member.islnk():  # It keeps what its target holds now, even if that is replaced later.
+                    entries[name] = entries.get(tidy_name(posixpath.normpath(member.linkname)), _NOWHERE)
+                elif member.isreg():
+                    entries[name] = content = _content(member, offset)
+                    if members.is_sidecar(name) and member.size <= MAX_SIDECAR_BYTES:
+                        texts[offset] = stream.read(content.size)
+                else:
+                    continue
+                count += 1
+                if not member.isreg():
+                    links.add(name)
+        except tarfile.TarError as error:
+            raise PrepError(
+                f"{members.place} is cut off, damaged or not a tar archive ({error}). Copy it again."
+            ) from None
+    # Samples that share their bytes keep this order: the member itself, and then its links.
+    contents = {name: _follow(entries, name) for name in sorted(entries, key=links.__contains__)}
+    linked = {contents[name][:3] for name in links if members.is_sidecar(name)} - {_NOWHERE[:3]}
+    if unread := sorted(where for where in linked if where[0] not in texts and where[2] <= MAX_SIDECAR_BYTES):
+        with unpacked(folder, file.name) as stream:  # Their targets are not named as sidecars.
+            for offset, size, _ in unread:
+                stream.seek(offset)
+                texts[offset] = stream.read(size)
+
+    def text(content: _Content) -> bytes | None:
+        stored = texts.get(content.offset)
+        return (
+            stored if stored is None or content.pieces is None else _filled(stored, content.full_size, content.pieces)
+        )
+
+    members.unused += count - len(contents)  # Later members took their names.
+    for name, content in contents.items():
+        members.add(name, content[:2], content.full_size, partial(text, content))
+    samples = members.samples(file)
+    if samples.offsets and (sparse := {c.offset: c._asdict() for c in contents.values() if c.pieces is not None}):
+        return replace(samples, details={"sparse": pa.array(map(sparse.get, samples.offsets.to_pylist()), _SPARSE)})
+    return samples
+
+
+def _content(member: Any, offset: int) -> _Content:
+    if member.sparse is None:
+        return _Content(offset, member.size, member.size)
+    pieces = [(at, size) for at, size in member.sparse if size]
+    stored = sum(size for _, size in pieces)
+    if stored > member.size or not all(0 <= at < at + size <= member.size for at, size in pieces):
+        raise tarfile.ReadError(f"the pieces of {member.name} don't fit its size")
+    return _Content(offset, stored, member.size, pieces)
+
+
+def _follow(entries: _Entries, path: str) -> _Content:
+    """What a path leads to through symbolic links, those to folders too."""
+    for _ in range(_MOST_LINKS):
+        link, rest = path, ""
+        while link and link not in entries:
+            link, _, last = link.rpartition("/")
+            rest = f"/{last}{rest}"
+        if not isinstance(target := entries.get(link, _NOWHERE), str):
+            return _NOWHERE if rest else target
+        path = tidy_name(posixpath.normpath(posixpath.join(posixpath.dirname(link), target) + rest))
+    return _NOWHERE
+
+
+def _filled(stored: Bytes, full_size: int, pieces: list[tuple[int, int]]) -> bytes:
+    """A sparse member's bytes, with zeros in its holes."""
+    whole, rest = bytearray(full_size), memoryview(stored)
+    for at, size in pieces:
+        whole[at : at + size], rest = rest[:size], rest[size:]
+    return bytes(whole)
+
+
+def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
+    keys = samples.keys.to_pylist()
+    maps = samples.details["sparse"].to_pylist() if samples.details.get("sparse") else None
+    for row, data in read_packed(folder, samples):
+        if maps and maps[row] and not isinstance(data, Reject):
+            full_size, pieces = maps[row]["full_size"], maps[row]["pieces"]
+            fits = full_size <= MAX_UNPACKED_BYTES
+            data = _filled(data, full_size, pieces) if fits else too_large(full_size, MAX_UNPACKED_BYTES)
+        elif not data and samples.offsets and not samples.offsets[row].as_py():
+            data = Reject("broken link")
+        yield Sample(row, keys[row], data)
+
+
+TAR = Archive("tar", r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz)$", _members, _read)

@@ -1,0 +1,141 @@
+"""TFRecord files with one `Example` for each sample, which is a file or a serialized uint8 tensor."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError, Reject
+from prep.records import Content, Picture
+from prep.sources.formats import tf_example
+from prep.sources.formats.tf_example import Feature, is_image_file, unwrapped
+from prep.sources.input import File, Input, named, select
+from prep.sources.passthrough import find_column, with_columns
+from prep.sources.samples import Samples
+from prep.sources.source import Sample, ScanResult, Source
+from prep.sources.splits import each_split
+from prep.sources.streams import read_packed, scan_each
+from prep.storage.folder import Folder
+
+_MOST_TEXT_BYTES = 1 << 16
+
+
+def claim_records(input: Input, files: pa.Table) -> pa.Table:
+    return select(
+        named(files, tf_example.NAMES), lambda names: pc.invert(pc.match_substring_regex(names, tf_example.NOT_RECORDS))
+    )
+
+
+def _image(feature: Feature) -> Picture | None:
+    """An image file's bytes, or HWC pixels. None if the feature is neither."""
+    if not isinstance(feature, list) or len(feature) != 1:
+        return None
+    value = unwrapped(feature[0])
+    if isinstance(value, bytes):
+        return value
+    pixels = value[..., None] if value.ndim == 2 else value
+    return (
+        pixels
+        if pixels.dtype == np.uint8 and pixels.ndim == 3 and pixels.size and pixels.shape[2] in (1, 3, 4)
+        else None
+    )
+
+
+def _file(feature: Feature) -> bytes | None:
+    if not isinstance(feature, list) or len(feature) != 1:
+        return None
+    return value if isinstance(value := unwrapped(feature[0]), bytes) else feature[0]
+
+
+def _file_feature(features: dict[str, Feature], place: str) -> str:
+    names = [name for name, feature in sorted(features.items()) if _file(feature) is not None]
+    likely = names if len(names) == 1 else [name for name in names if _plain(features[name]) is None]
+    if len(likely) != 1:
+        raise PrepError(
+            f"In {place}, name the feature that holds the files with --image-column: {', '.join(features)}."
+        )
+    return likely[0]
+
+
+def _image_feature(features: dict[str, Feature], place: str) -> str:
+    images = {name: _image(feature) for name, feature in sorted(features.items())}
+    names = [name for name, image in images.items() if isinstance(image, np.ndarray) or is_image_file(image)]
+    likely = names if len(names) == 1 else [name for name in names if name in ("image", "image/encoded")]
+    if len(likely) != 1:
+        finding = f"{' and '.join(names)} are all images" if names else "no feature is an image file or a uint8 tensor"
+        raise PrepError(f"In {place}, {finding}. Name one of {', '.join(images)} with --image-column.")
+    return likely[0]
+
+
+def _plain(feature: Feature) -> object:
+    """A number or a short text, or a list of numbers. None for what is not passed through."""
+    if isinstance(feature, list) and len(feature) == 1 and len(feature[0]) < _MOST_TEXT_BYTES:
+        if isinstance(value := unwrapped(feature[0]), np.ndarray):
+            return value.item() if value.size == 1 else None
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return feature.tolist() if isinstance(feature, np.ndarray) else None
+
+
+def _examples(input: Input, file: File) -> Samples:
+    place, image = f"{input.folder.uri}/{file.name}", ""
+    choose = _image_feature if input.accepts.content is Content.PICTURE else _file_feature
+    offsets, sizes = [], []
+    rows: list[dict[str, object] | None] = []
+    for offset, record in tf_example.records(input.folder, file.name):
+        offsets.append(offset)
+        sizes.append(len(record))
+        try:
+            features = tf_example.features(record)
+        except Reject:
+            rows.append(None)
+            continue
+        if not image:
+            asked = input.image_column
+            image = find_column(list(features), asked, place, "--image-column") if asked else choose(features, place)
+        rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
+    names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
+    try:
+        columns = {name: pa.array([(row or {}).get(name) for row in rows]) for name in names}
+    except pa.ArrowException as error:
+        raise PrepError(f"The examples in {place} don't hold the same kinds of value: {error}.") from None
+    samples = Samples.packed(file, offsets, sizes, np.arange(len(rows)), feature=pa.repeat(image, len(rows)))
+    damaged = pa.array([row is None for row in rows], pa.bool_())
+    return replace(samples, passthrough=columns).with_problem(damaged, "damaged")
+
+
+def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A feature is a list, even where every example has one value in it."""
+    if not pa.types.is_list(values.type) or pc.max(lengths := pc.list_value_length(values)).as_py() > 1:
+        return values
+    return pc.list_element(pc.if_else(pc.equal(lengths, 1), values, None), 0)
+
+
+def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
+    def scan(own: pa.Table) -> ScanResult:
+        samples = scan_each(input.folder, own, partial(_examples, input))
+        others = pa.table({name: _single(values) for name, values in samples.passthrough.items()})
+        return with_columns(ScanResult(replace(samples, passthrough={}), own), others, input.label_column, input.uri)
+
+    return each_split(input, files, scan)
+
+
+def _read(value: Callable[[Feature], Picture | None], what: str, folder: Folder, samples: Samples) -> Iterator[Sample]:
+    keys, names = samples.keys.to_pylist(), samples.details["feature"].to_pylist()
+    for row, record in read_packed(folder, samples):
+        try:
+            if isinstance(record, Reject):
+                raise record
+            data = value(tf_example.feature(tf_example.packed_features(record).get(names[row], b"")))
+            sample = Sample(row, keys[row], Reject(f"not {what}", names[row]) if data is None else data)
+        except Reject as reject:
+            sample = Sample(row, keys[row], reject)
+        yield sample
+
+
+TFRECORD = Source("tfrecord", "TFRecord", (Content.PICTURE,), claim_records, _scan, partial(_read, _image, "an image"))
+TFRECORD_FILES = replace(TFRECORD, holds=(Content.FILE,), read=partial(_read, _file, "a file"))

@@ -1,0 +1,1 @@
+"""One file for each family of data sets that has habits of its own."""

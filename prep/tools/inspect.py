@@ -1,0 +1,99 @@
+"""A data set's figures, or those of its unfinished job."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from prep.format import names
+from prep.format.figures import image_figures, psnr
+from prep.format.manifest import read_json, read_manifest, read_splits, to_json
+from prep.format.summary import leak_in_words, summary
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder
+from prep.words import printable
+
+_EXAMPLES = 100
+"""Duplicates and leaks that are named. All are counted."""
+
+_QUICK_ROWS = 2_000_000
+"""Past this, finding leaks between splits takes seconds, and is left to --json and the report."""
+
+
+def inspect(output: str | os.PathLike[str]) -> dict[str, Any]:
+    """All the figures of a data set or a folder of splits, as plain values. `prep inspect --json` prints the same."""
+    return describe(open_folder(os.fspath(output), FIRST_CONTACT), in_full=True)[0]
+
+
+def describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
+    """The figures, and the main ones in words. Only those `in_full` need every row's hash."""
+    if splits := read_splits(folder):
+        parts = {split: describe(open_folder(f"{folder.uri}/{split}", FIRST_CONTACT), in_full) for split in splits}
+        each = [facts for facts, _ in parts.values()]
+        whole = {
+            "complete": all(facts["complete"] for facts in each),
+            **{name: sum(facts[name] for facts in each) for name in ("rows", "rejected", "bytes")},
+            "num_classes": max(facts["num_classes"] for facts in each),
+            "splits": dict(zip(splits, each, strict=True)),
+        }
+        text = "\n".join(text for _, text in parts.values())
+        if whole["complete"] and (in_full or whole["rows"] <= _QUICK_ROWS):
+            from prep.tools import findings
+
+            sets = {split: findings.opened(f"{folder.uri}/{split}") for split in splits}
+            whole["leaks"] = findings.leaks(sets, _EXAMPLES if in_full else 0)
+            text += "".join(f"\n{leak_in_words(leak['splits'], leak['samples'])}" for leak in whole["leaks"])
+        return whole, text
+    if folder.stat(names.INCOMPLETE):
+        return _unfinished(folder)
+    manifest = read_manifest(folder)
+    decibels = psnr(manifest.figures)
+    facts = {
+        "complete": True,
+        "rejected": manifest.samples - manifest.rows,
+        "bytes": manifest.bytes,
+        **msgspec.json.decode(to_json(manifest)),
+        "shards": len(manifest.shards),
+        "psnr": decibels if decibels != float("inf") else None,
+    }
+    images = image_figures(facts.pop("figures"))
+    if in_full:
+        from prep.tools import findings
+
+        data, hashes = findings.opened(folder.uri)
+        facts["images"] = msgspec.json.decode(to_json(images))
+        facts["rows_by_class"] = findings.rows_by_class(data, hashes)
+        facts["duplicate_sets"] = findings.duplicate_sets(data, hashes, _EXAMPLES)
+        facts["rejects_by_reason"] = facts.pop("rejects")
+        facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(names.REJECTS))
+    recipe = ", ".join(f"{name}={value}" for name, value in manifest.recipe.items() if value is not None)
+    lines = [summary(folder.uri, manifest)]
+    if images:
+        formats = ", ".join(f"{count:,} {form}" for form, count in list(images.formats.items())[:5])
+        lines.append(f"  sources  {formats}; {images.rotated:,} rotated, {images.converted:,} converted")
+        lines.append(f"  pixels   mean {images.mean}, std {images.std}, on a sample of {images.measured:,}")
+    return facts, "\n".join([*lines, printable(f"  recipe   {recipe}")])
+
+
+def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:
+    from prep.prepare.commit.output import read_receipts, sizes
+    from prep.prepare.plan.plan import Plan
+
+    plan = read_json(folder, names.PLAN, Plan)
+    receipts = list(read_receipts(folder, plan, sizes(folder)).values()) if plan else []
+    rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
+    facts = {
+        "complete": False,
+        "rows": sum(receipt.shard.rows for receipt in receipts),
+        "rejected": len(rejects),
+        "num_classes": max((receipt.account.num_classes for receipt in receipts), default=0),
+        "bytes": sum(receipt.shard.size for receipt in receipts),
+        "shards": len(receipts),
+        "planned_shards": len(plan.shards) if plan else None,
+        "rejects": msgspec.to_builtins(rejects),
+    }
+    state = f"{len(receipts):,} of {len(plan.shards):,} shards are built" if plan else "it has no plan yet"
+    return facts, printable(
+        f"{folder.uri} is unfinished: {state}, with {facts['rows']:,} rows and {len(rejects):,} rejects. "
+        "If its job has stopped, run that again to resume."
+    )
