@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
-from typing import Any
 
 import loky
 from loky.backend import resource_tracker as loky_tracker
@@ -38,7 +37,7 @@ def without_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def start_pool(count: int, initializer: Callable[[bytes], None], serialised: bytes) -> Any:
+def start_pool(count: int, initializer: Callable[[bytes], None], serialised: bytes) -> loky.ProcessPoolExecutor:
     """A loky pool, whose workers start now, call `initializer(serialised)`, and end with this process.
 
     They are neither forked nor import the user's script, so that needs no `__main__` guard. Raises `OSError` where

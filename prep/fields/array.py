@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import force_setattr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from prep.fields.deferred import Padded
-from prep.fields.field import Field, Preview
+from prep.fields.deferred import Column, Mask, Padded
+from prep.fields.field import Encoded, Field, Preview
 from prep.ops.statistics import Statistics, measure
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
@@ -31,11 +31,11 @@ class Array(Field, frozen=True):
     def fixed_bytes(self) -> int | None:
         return None if self.free_sides else self.decoded_bytes
 
-    def encode(self, value: Any) -> bytes:
+    def encode(self, value: ArrayLike) -> bytes:
         array = np.asarray(value, self.dtype)
         return struct.pack(f"<{self.free_sides}q", *array.shape[: self.free_sides]) + array.tobytes()
 
-    def statistics(self, values: Sequence[Any]) -> dict[str, Statistics]:
+    def statistics(self, values: Sequence[Encoded]) -> dict[str, Statistics]:
         """Where every side is free, their range tells a reader whether the arrays can be stacked."""
         if self.free_sides < len(self.shape):
             return {}
@@ -45,15 +45,15 @@ class Array(Field, frozen=True):
         free = struct.unpack_from(f"<{self.free_sides}q", value)
         return np.ndarray((*free, *self.shape[len(free) :]), self.dtype, value, SIDE_BYTES * len(free)).copy()
 
-    def gather(self, values: StoredValues, allocate: Allocate) -> Any:
+    def gather(self, values: StoredValues, allocate: Allocate) -> Column:
         if not (free := self.free_sides):
             return super().gather(values, allocate)
         sides = values.read("int64", (free,))
         if (sides != sides[0]).any():
-            return Padded(super().gather(values, allocate))
+            return Padded(list(map(self.decode, values.views())))
         return Padded(values.read(self.dtype, (*sides[0].tolist(), *self.shape[free:]), allocate, SIDE_BYTES * free))
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Any, allocate: Allocate) -> Any:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> Column:
         shape = (mask.shape[1], *self.shape[1:])
         return values.read(self.dtype, shape, allocate, SIDE_BYTES + starts * self.decoded_bytes)
 

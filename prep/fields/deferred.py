@@ -101,3 +101,10 @@ class Tiled(Deferred):
     def collate(self, name: str, images: ImageFormat, allocate: Allocate) -> dict[str, Any]:
         deferred = isinstance(self.values, Deferred)
         return {name: replace(self, values=self.values.collate(name, images, allocate)[name]) if deferred else self}
+
+
+Column = NDArray[Any] | list[Any] | Deferred
+"""One column of a batch that is being made, with an entry for each sample."""
+Columns = dict[str, Column]
+Mask = NDArray[np.bool_]
+"""For each window and step, whether it is real, and not padding."""

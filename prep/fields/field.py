@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 import numpy as np
 
+from prep.fields.deferred import Column, Mask
 from prep.ops.statistics import Statistics
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 Preview = tuple[str, str]
 """A data URI, and a note to show beside it."""
+
+
+Encoded = Any
+"""A value as its field's `encode` gives it, which only that field looks into: a buffer, a number, text or a list."""
 
 
 def _type_name(name: str) -> str:
@@ -75,11 +80,11 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
         """What Parquet puts before each value in the file, which is its length if that varies."""
         return 0 if self.fixed_bytes else 4
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any) -> Encoded:
         """A value as `to_arrow` takes it."""
         return value
 
-    def stored_bytes(self, values: Sequence[Any]) -> Numbers:
+    def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         """The size in the file of each encoded value."""
         sizes = (
             np.full(len(values), self.fixed_bytes)
@@ -88,7 +93,7 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
         )
         return sizes + self.prefix_bytes
 
-    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+    def to_arrow(self, values: Sequence[Encoded]) -> pa.Array:
         """A column of encoded values."""
         import pyarrow as pa
 
@@ -102,7 +107,7 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
 
         return column.view(pa.binary(self.fixed_bytes or -1))
 
-    def statistics(self, values: Sequence[Any]) -> dict[str, Statistics]:
+    def statistics(self, values: Sequence[Encoded]) -> dict[str, Statistics]:
         """What the manifest should know of one shard's encoded values."""
         return {}
 
@@ -112,13 +117,13 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
         """From a stored value to a Python number, string or bytes, or an array of the caller's own."""
         raise NotImplementedError
 
-    def gather(self, values: StoredValues, allocate: Allocate) -> Any:
+    def gather(self, values: StoredValues, allocate: Allocate) -> Column:
         """Many values at once: as a list, an array with a row for each, or a `Deferred`."""
         if self.fixed_bytes:
             return values.read(self.dtype, self.shape, allocate)
         return list(map(self.decode, values.views()))
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Any, allocate: Allocate) -> Any:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> Column:
         """A window of each value's first axis, from `starts`. `mask` is (windows, steps), and false for padding.
 
         A value that has no steps is the same for all of them, and comes once for each window.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.fields.array import SIDE_BYTES
+from prep.fields.deferred import Mask
 from prep.fields.field import Preview
 from prep.fields.image import Image
 from prep.fields.image_batch import ImageBatch
@@ -46,10 +47,10 @@ class Frames(Image, frozen=True):
         counts = values.read("int64", ())
         return self._frames(values, np.zeros_like(counts), np.arange(counts.max()) < counts[:, None], ragged=True)
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Any, allocate: Allocate) -> ImageBatch:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> ImageBatch:
         return self._frames(values, starts, mask, ragged=False)
 
-    def _frames(self, values: StoredValues, starts: Numbers, mask: Any, ragged: bool) -> ImageBatch:
+    def _frames(self, values: StoredValues, starts: Numbers, mask: Mask, ragged: bool) -> ImageBatch:
         """Each frame once, however many windows hold it."""
         rows, steps = np.nonzero(mask)
         stride = 4 if self.compressed else self.decoded_bytes

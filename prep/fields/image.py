@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.fields.field import Field, Preview
+from prep.fields.field import Encoded, Field, Preview
 from prep.fields.image_batch import ImageBatch
 from prep.ops.jpeg import decode_jpeg
 from prep.ops.normalise import denormalise, normalise
@@ -50,7 +50,7 @@ class Image(Field, frozen=True):
             "size": size,
         }
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any) -> Encoded:
         """`value` is a JPEG file if that is the encoding, and otherwise contiguous HWC pixels."""
         return value if self.holds_pixels else normalise(value, self.mean, self.std).astype(self.dtype, copy=False)
 

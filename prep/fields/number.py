@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from prep.fields.field import Field
+from prep.fields.field import Encoded, Field
 from prep.storage.folder import Bytes
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Number(Field, frozen=True):
     def fixed_bytes(self) -> int:
         return 8
 
-    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+    def to_arrow(self, values: Sequence[Encoded]) -> pa.Array:
         import pyarrow as pa
 
         return pa.array(values, self.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.fields.deferred import Padded
-from prep.fields.field import Field
+from prep.fields.field import Encoded, Field
 from prep.ops.statistics import Statistics, measure
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
@@ -32,10 +32,10 @@ class NumberList(Field, frozen=True):
         """Parquet keeps the lists' lengths before all of their numbers."""
         return 0
 
-    def stored_bytes(self, values: Sequence[Any]) -> Numbers:
+    def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         return super().stored_bytes(values) * self.decoded_bytes
 
-    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+    def to_arrow(self, values: Sequence[Encoded]) -> pa.Array:
         import pyarrow as pa
 
         kind = pa.from_numpy_dtype(self.dtype)
@@ -50,7 +50,7 @@ class NumberList(Field, frozen=True):
         numbers = pa.py_buffer(column.flatten(recursive=True).to_numpy())
         return pa.Array.from_buffers(pa.binary(), len(column), [None, offsets, numbers])
 
-    def statistics(self, values: Sequence[Any]) -> dict[str, Statistics]:
+    def statistics(self, values: Sequence[Encoded]) -> dict[str, Statistics]:
         return {f"{self.name}.shape": measure(np.array([(len(value), *self.shape[1:]) for value in values]))}
 
     def decode(self, value: Bytes) -> NDArray[Any]:
@@ -58,5 +58,5 @@ class NumberList(Field, frozen=True):
 
     def gather(self, values: StoredValues, allocate: Allocate) -> Padded:
         if np.ptp(values.sizes):
-            return Padded(super().gather(values, allocate))
+            return Padded(list(map(self.decode, values.views())))
         return Padded(values.read(self.dtype, (int(values.sizes[0]) // self.decoded_bytes, *self.shape[1:]), allocate))

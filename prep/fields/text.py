@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from prep.fields.field import Field
+from prep.fields.field import Encoded, Field
 from prep.ops.stored_values import Numbers
 from prep.storage.folder import Bytes
 
@@ -20,10 +20,10 @@ class Text(Field, frozen=True):
 
     native: ClassVar[bool] = True
 
-    def stored_bytes(self, values: Sequence[Any]) -> Numbers:
+    def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         return super().stored_bytes(list(map(str.encode, values)))
 
-    def to_arrow(self, values: Sequence[Any]) -> pa.Array:
+    def to_arrow(self, values: Sequence[Encoded]) -> pa.Array:
         import pyarrow as pa
 
         return pa.array(values, pa.string())

@@ -1,10 +1,9 @@
 """Whether two splits of one data set mean the same by a label and by a pixel."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from prep.fields import LABEL, Field
-from prep.format.manifest import Manifest, checksum, read_class_names, to_json
+from prep.format.manifest import JsonObject, Manifest, checksum, read_class_names, to_json
 from prep.storage.folder import Folder
 
 
@@ -12,7 +11,7 @@ from prep.storage.folder import Folder
 class SplitSchema:
     name: str
     columns: tuple[Field, ...]
-    recipe: dict[str, Any]
+    recipe: JsonObject
     classes: str | None
     """From `hash_classes`, or None if the class list is not known."""
 

@@ -23,6 +23,9 @@ MOST_NUMBERED_CLASSES = 10_000_000
 """The largest public set of faces has 4 million identities."""
 
 
+JsonObject = dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Group:
     """A Parquet row group: its bytes in the shard, and checksums of them and of its part of the index."""
@@ -50,7 +53,7 @@ class Manifest:
     format_version: int
     id: str
     """A hash of the columns and the shards. Two data sets with one id hold the same rows in the same order."""
-    recipe: dict[str, Any]
+    recipe: JsonObject
     layout: str
     versions: dict[str, str]
     columns: tuple[AnyField, ...]

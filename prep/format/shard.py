@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.fields import LABEL, Field
+from prep.fields.field import Encoded
 from prep.format.manifest import Group, Shard, checksum, to_json
 from prep.format.row_hashes import ROW_HASH
 from prep.ops.statistics import Statistics
@@ -60,7 +60,9 @@ class Receipt:
     account: Account
 
 
-def write_shard(name: str, columns: Sequence[Field], values: Sequence[Sequence[Any]], account: Account) -> memoryview:
+def write_shard(
+    name: str, columns: Sequence[Field], values: Sequence[Sequence[Encoded]], account: Account
+) -> memoryview:
     """The file's bytes. `values` has a sequence for each column, as its `encode` gives them.
 
     The bytes last until this thread's next call.
@@ -186,7 +188,9 @@ def _arrow_values(file: pq.ParquetFile, number: int, columns: Sequence[Field]) -
     return [column.as_bytes(values) for column, values in zip(columns, batch.columns, strict=True)]
 
 
-def _places(group: Any, stored: list[pa.Array], columns: Sequence[Field]) -> tuple[int, int, Numbers, Numbers]:
+def _places(
+    group: pq.RowGroupMetaData, stored: list[pa.Array], columns: Sequence[Field]
+) -> tuple[int, int, Numbers, Numbers]:
     """A row group's offset and size, and by column and row, each value's start within it and its size.
 
     A column chunk's values are its last bytes.

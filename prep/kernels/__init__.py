@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from prep.fields import AnyField
+from prep.fields.field import Encoded
 from prep.ops.statistics import Statistics
 from prep.records import Accepts
 
@@ -21,7 +22,7 @@ R_contra = TypeVar("R_contra", contravariant=True)
 Recipe = dict[str, Any]
 """Every setting that changes the output, as JSON values."""
 
-Row = tuple[Any, ...]
+Row = tuple[Encoded, ...]
 """A value for each column, as its field's `encode` gives it."""
 
 Convert = Callable[[R, bool], Row]
@@ -47,7 +48,7 @@ class Resolved(Protocol[R_contra]):
     def converter(self, figures: Counter[str]) -> Convert[R_contra]:
         """The function that makes rows, adding what it counts to `figures`. One thread uses it."""
 
-    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         """Of one shard, from its stored values by column."""
 
 

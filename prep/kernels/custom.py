@@ -15,6 +15,7 @@ import numpy as np
 
 from prep.errors import PrepError, Reject, Unusable
 from prep.fields import KEY, LABEL, AnyField, Array, Binary, Number, Text
+from prep.fields.field import Encoded
 from prep.kernels import Convert, Recipe, Row
 from prep.kernels.user_function import UserFunction
 from prep.ops.statistics import Statistics
@@ -101,7 +102,7 @@ class _Resolved:
     def seconds(self, sample_bytes: float) -> float:
         return 3e-5 + self.seconds_each
 
-    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         return {}
 
     def converter(self, figures: Counter[str]) -> Convert[Bytes]:
@@ -134,7 +135,7 @@ def _column(name: str, value: object) -> AnyField:
     return Number(name, "float64") if array.dtype.kind == "f" else LABEL if name == LABEL.name else Number(name)
 
 
-def _encoded(column: AnyField, value: Any) -> Any:
+def _encoded(column: AnyField, value: Any) -> Encoded:
     own = _column(column.name, value)
     if own != column and not (own.encoding == column.encoding == "number" and column.dtype == "float64"):
         kinds = (f"{c.dtype} with {len(c.shape)} axes" if c.shape else c.dtype or c.encoding for c in (own, column))

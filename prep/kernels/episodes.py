@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject, Unusable
 from prep.fields import AnyField, Array, Field, Frames, Number
+from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe, Row
 from prep.kernels.images import Images
 from prep.kernels.user_function import UserFunction
@@ -141,7 +142,7 @@ class Episodes:
         return {name: _bound(name, bound, known) for name, bound in self.limits.items()}
 
     def _stored(self, episode: Episode, fields: Sequence[str]) -> Arrays:
-        def cast(values: Any) -> NDArray[Any]:
+        def cast(values: object) -> NDArray[Any]:
             array = np.asarray(values)
             if array.dtype.kind != "f":
                 return array
@@ -199,7 +200,7 @@ class _Resolved:
     def seconds(self, sample_bytes: float) -> float:
         return 1e-3 + 12e-9 * sample_bytes
 
-    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         measured = {}
         for column in self.arrays:
             if values[column.name] and 0 < (width := int(np.prod(column.shape[1:]))) <= _MOST_MEASURED:
@@ -224,7 +225,7 @@ class _Resolved:
             ]
             shown = range(min(steps // 2, 32), steps, 64)
             for name in self.cameras:
-                frames: list[Any] = []
+                frames: list[Encoded] = []
                 for step, frame in enumerate(episode[name]):
                     try:
                         frames += converters[name](frame, measure and step in shown)

@@ -6,12 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from prep.errors import PrepError
 from prep.fields import Image
+from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
 from prep.ops.normalise import check_normalising
 from prep.ops.statistics import Statistics
@@ -141,7 +142,7 @@ class Images:
 
         fit(np.zeros((32, 32, 3), np.uint8), 16, 16, "stretch", "bicubic", 0)
 
-    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         return {}
 
     def converter(self, figures: Counter[str]) -> Convert[Picture]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.errors import PrepError, Reject
 from prep.fields import AnyField, Array, Number, PointCloud
+from prep.fields.field import Encoded
 from prep.kernels import Convert, Recipe, Row
 from prep.ops.statistics import Statistics
 from prep.records import Accepts, Cloud, Content
@@ -78,7 +79,7 @@ class Points:
     def warm_up(self) -> None:
         self._convert({"points": np.zeros((1, 3))}, False)
 
-    def statistics(self, values: Mapping[str, Sequence[Any]]) -> dict[str, Statistics]:
+    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         return {}
 
     def converter(self, figures: Counter[str]) -> Convert[Cloud]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from prep.errors import PrepError
 from prep.fields import KEY, AnyField, Image
 from prep.format.manifest import Manifest, numbered_classes
-from prep.load.pipeline.transform import Transform, TransformFailed, call, check_transform
+from prep.load.pipeline.transform import Sample, Transform, TransformFailed, call, check_transform
 from prep.load.read.shard_reader import ShardReader
 from prep.ops.normalise import denormalise
 from prep.ops.statistics import Statistics
@@ -84,14 +84,14 @@ class Dataset:
     def __len__(self) -> int:
         return self.manifest.rows
 
-    def __getitem__(self, which: int | str) -> dict[str, Any]:
+    def __getitem__(self, which: int | str) -> Sample:
         """The row at a position, or with a key. Images are as stored: uint8 HWC, or normalised floats in CHW."""
         row = self.index(which) if isinstance(which, str) else operator.index(which)
         manifest = self.reader.manifest
         if not -manifest.rows <= row < manifest.rows:
             raise IndexError(f"{self.uri} has {len(self):,} rows, so there is no row {row:,}.")
         values = self.reader.row(row % manifest.rows)
-        sample: dict[str, Any] = {
+        sample: Sample = {
             column.name: column.decode(value) for column, value in zip(manifest.columns, values, strict=True)
         }
         if self.transform is None:
@@ -104,7 +104,7 @@ class Dataset:
         except TransformFailed as error:
             raise error.at(KEY.decode(values[-1])) from None
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, key: object) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from prep.errors import PrepError
 from prep.fields import Image
+from prep.format.manifest import JsonObject
 from prep.load.adapters.host import Host
 from prep.load.dataset import Dataset
 from prep.load.order.numbering import Numbering
@@ -197,9 +198,9 @@ class Stream:
         finally:
             own.left = True
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
         """The place of the next batch: a few plain values. Any rank's state serves them all."""
-        state: dict[str, Any] = json.loads(msgspec.json.encode(self._state()))
+        state: JsonObject = json.loads(msgspec.json.encode(self._state()))
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

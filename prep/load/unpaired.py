@@ -6,8 +6,10 @@ from importlib.util import find_spec
 from typing import Any, Self
 
 from prep.errors import PrepError
+from prep.format.manifest import JsonObject
 from prep.load.adapters.batches import Batches
 from prep.load.dataset import Dataset
+from prep.load.producer import Batch
 from prep.load.stream import Stats, Stream
 
 
@@ -59,14 +61,14 @@ class Unpaired:
     def __len__(self) -> int:
         return len(self._sides["A"])
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Batch]:
         for batches in zip(*self._sides.values(), strict=True):
             sides = zip(self._sides, batches, strict=True)
             yield {
                 side if name == "image" else f"{side}_{name}": v for side, batch in sides for name, v in batch.items()
             }
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
         """Taken from the side that is asked last, so that an interrupt between the two can't part them."""
         place = {name: self._sides["B"].state_dict()[name] for name in ("epoch", "stages", "ahead")}
         return {name: side.state_dict() | place for name, side in self._sides.items()}

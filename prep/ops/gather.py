@@ -3,7 +3,7 @@
 Sources are raw addresses in mapped files. The caller keeps those files mapped, and has checked the bounds.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -13,21 +13,21 @@ from numba.extending import intrinsic
 
 from prep.ops.compiled import compiled
 from prep.ops.stored_values import Buffer, Numbers
-from prep.ops.vectors import BYTE, INT, ints, pointer_at
+from prep.ops.vectors import BYTE, INT, Intrinsic, ints, pointer_at
 
 _LINE = 64
 """Bytes in a line of the CPU's cache."""
 
 
 @intrinsic
-def pointer(typing: Any, address: Any) -> Any:
+def pointer(typing: object, address: types.Type) -> Intrinsic:
     """An address as something that `numba.carray` takes."""
     return types.voidptr(types.intp), lambda context, builder, _, args: builder.inttoptr(args[0], cgutils.voidptr_t)
 
 
 @intrinsic
-def copy_bytes(typing: Any, dst: Any, src: Any, size: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+def copy_bytes(typing: object, dst: types.Type, src: types.Type, size: types.Type) -> Intrinsic:
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]) -> None:
         dst, src = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
         cgutils.raw_memcpy(builder, dst, src, args[2], 1)
 
@@ -35,10 +35,12 @@ def copy_bytes(typing: Any, dst: Any, src: Any, size: Any) -> Any:
 
 
 @intrinsic
-def _split_line(typing: Any, dst: Any, plane_bytes: Any, src: Any, later: Any) -> Any:
+def _split_line(
+    typing: object, dst: types.Type, plane_bytes: types.Type, src: types.Type, later: types.Type
+) -> Intrinsic:
     """Turn `_LINE` RGB pixels into a line of each plane, and prefetch as many from `later`, which can't fault."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]) -> None:
         dst, plane_bytes, src, later = args
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT, INT, INT])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

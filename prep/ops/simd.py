@@ -4,14 +4,14 @@ They are written in LLVM's portable vector types, which it lowers to whatever th
 addresses and check nothing: the caller keeps them inside its arrays.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from prep.ops.vectors import BYTE, INT, ints, pointer_at
+from prep.ops.vectors import BYTE, INT, Intrinsic, ints, pointer_at
 
 TILE = 16
 """Side of the square of bytes that `transpose_tile` turns over."""
@@ -21,10 +21,12 @@ PRECISION = 22
 
 
 @intrinsic
-def transpose_tile(typing: Any, dst: Any, dst_stride: Any, src: Any, src_stride: Any) -> Any:
+def transpose_tile(
+    typing: object, dst: types.Type, dst_stride: types.Type, src: types.Type, src_stride: types.Type
+) -> Intrinsic:
     """Copy 16 rows of 16 bytes from `src` to `dst`, with rows and columns swapped."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]) -> None:
         dst, dst_stride, src, src_stride = args
         row, half = ir.VectorType(BYTE, TILE), TILE // 2
         rows = [
@@ -40,7 +42,15 @@ def transpose_tile(typing: Any, dst: Any, dst_stride: Any, src: Any, src_stride:
 
 
 @intrinsic(prefer_literal=True)
-def blend(typing: Any, lanes: Any, dst: Any, src: Any, stride: Any, weights: Any, taps: Any) -> Any:
+def blend(
+    typing: object,
+    lanes: types.Type,
+    dst: types.Type,
+    src: types.Type,
+    stride: types.Type,
+    weights: types.Type,
+    taps: types.Type,
+) -> Intrinsic | None:
     """Write to `dst` the weighted sum of `taps` rows of `lanes` bytes, rounded and clipped to a byte.
 
     The rows start at `src`, `stride` bytes apart. `weights` is the address of int32 fixed-point weights.
@@ -51,7 +61,7 @@ def blend(typing: Any, lanes: Any, dst: Any, src: Any, stride: Any, weights: Any
     # LLVM lowers a vector of 48 lanes to scalar code, so wide rows are several vectors side by side.
     parts = range(lanes.literal_value // TILE)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: object, builder: ir.IRBuilder, signature: object, args: Sequence[ir.Value]) -> None:
         _, dst, src, stride, weights, taps = args
         narrow, wide = ir.VectorType(BYTE, TILE), ir.VectorType(INT, TILE)
         zeros, top = ints([0] * TILE), ints([255] * TILE)

@@ -35,7 +35,9 @@ def merge(parts: Sequence[Statistics]) -> Statistics:
     return _finished(sum(counts), mean, variance, lows.min(0), highs.max(0))
 
 
-def _finished(count: int, mean: Any, variance: Any, low: Any, high: Any) -> Statistics:
+def _finished(
+    count: int, mean: NDArray[Any], variance: NDArray[Any], low: NDArray[Any], high: NDArray[Any]
+) -> Statistics:
     constant = low == high
     mean, std = np.where(constant, low, mean), np.where(constant, 1, np.sqrt(variance))
     return Statistics(count, mean.tolist(), std.tolist(), low.tolist(), high.tolist())

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def stat_path(path: str) -> os.stat_result:
         return _in_steps(error, os.stat, path)
 
 
-def _in_steps(error: OSError, call: Callable[..., T], path: str, *arguments: Any) -> T:
+def _in_steps(error: OSError, call: Callable[..., T], path: str, *arguments: object) -> T:
     """If the path's length was the trouble, go down a few folders at a time, and call again from the last."""
     if error.errno != errno.ENAMETOOLONG:
         raise error

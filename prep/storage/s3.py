@@ -12,6 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar
 
 import xxhash
+from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
@@ -53,7 +54,7 @@ class S3Folder:
         verb: str,
         name: str,
         by_obstore: Callable[[S3Store], T] | None,
-        by_botocore: Callable[[Any], T],
+        by_botocore: Callable[[BaseClient], T],
         connection: Connection | None = None,
         upload: int | None = None,
     ) -> T:
@@ -79,7 +80,7 @@ class S3Folder:
             found = store.head(key)
             return Entry(found["size"], _version(found["e_tag"]))
 
-        def by_botocore(client: Any) -> Entry:
+        def by_botocore(client: BaseClient) -> Entry:
             found = client.head_object(Bucket=self.bucket, Key=key)
             return Entry(found["ContentLength"], _version(found.get("ETag")))
 
@@ -93,7 +94,7 @@ class S3Folder:
         def by_obstore(store: S3Store) -> list[str]:
             return [item["path"] for item in next(store.list(root, chunk_size=PAGE), ())]
 
-        def by_botocore(client: Any) -> list[str]:
+        def by_botocore(client: BaseClient) -> list[str]:
             return [item["Key"] for item in self._objects(client, root, "")]
 
         keys = self._list("", by_obstore if not root or is_plain(self.prefix) else None, by_botocore)
@@ -118,7 +119,7 @@ class S3Folder:
             objects = next(store.list(prefix, offset=offset or None, chunk_size=PAGE, return_arrow=True), None)
             return listing_page(objects, skip)
 
-        def by_botocore(client: Any) -> pa.RecordBatch:
+        def by_botocore(client: BaseClient) -> pa.RecordBatch:
             found = self._objects(client, prefix, offset)
             versions = [_version(item.get("ETag")) for item in found]
             return listing_batch([item["Key"][skip:] for item in found], [item["Size"] for item in found], versions)
@@ -131,13 +132,13 @@ class S3Folder:
             return self._list(under, None, by_botocore)
         return page
 
-    def _list(self, under: str, by_obstore: Callable[[S3Store], T] | None, by_botocore: Callable[[Any], T]) -> T:
+    def _list(self, under: str, by_obstore: Callable[[S3Store], T] | None, by_botocore: Callable[[BaseClient], T]) -> T:
         try:
             return self._send("list", under, by_obstore, by_botocore)
         except FileNotFoundError:
             raise gone(f"The bucket of {self.uri}", None) from None
 
-    def _objects(self, client: Any, prefix: str, after: str) -> list[dict[str, Any]]:
+    def _objects(self, client: BaseClient, prefix: str, after: str) -> list[dict[str, Any]]:
         """A page of objects from botocore. A store may need several replies to fill it."""
         start = {"StartAfter": after} if after else {}
         replies = client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix, **start)
@@ -165,7 +166,7 @@ class S3Folder:
             check(reply.meta["e_tag"])
             return memoryview(reply.bytes())
 
-        def by_botocore(client: Any) -> Bytes:
+        def by_botocore(client: BaseClient) -> Bytes:
             part = {"Range": f"bytes={bounds[0]}-{bounds[1] - 1}"} if bounds else {}
             reply = client.get_object(Bucket=self.bucket, Key=key, **part)
             with closing(reply["Body"]) as body:
@@ -221,7 +222,7 @@ class S3Folder:
                 connection.slow_link |= large and time.monotonic() - start >= s3_client.STALL
             return True
 
-        def by_botocore(client: Any) -> bool:
+        def by_botocore(client: BaseClient) -> bool:
             condition = {} if replace else {"IfNoneMatch": "*"}
             try:
                 client.put_object(Bucket=self.bucket, Key=key, Body=io.BytesIO(data), **condition)

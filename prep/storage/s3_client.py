@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import botocore.session
 from botocore import UNSIGNED
+from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, CredentialRetrievalError
 from botocore.handlers import validate_bucket_name
@@ -89,14 +90,14 @@ class Connection:
         self._credentials = self._session.get_credentials()
         self._ca_bundle = self._session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
         self._region: str | None = None
-        self._clients: dict[tuple[float, float], Any] = {}
+        self._clients: dict[tuple[float, float], BaseClient] = {}
         self.signed = self._credentials is not None
         self.slow_link = False
         """Set once an upload has outlasted obstore's timeout, so that no more time is lost that way."""
         self.store = self._make_store()
         """obstore's client, or None in a forked process."""
 
-    def client(self, upload: int | None = None) -> Any:
+    def client(self, upload: int | None = None) -> BaseClient:
         """botocore's client, with the timeouts for an upload of so many bytes, or for any other request."""
         stall = STALL * (LARGE_UPLOAD_STALLS if (upload or 0) > LARGE_UPLOAD else 1)
         timeouts = (_CONNECT if upload is None else stall, stall)  # The first also bounds the sending of each block.
@@ -112,7 +113,7 @@ class Connection:
         except RuntimeError as error:  # The renewed ones have expired too.
             raise CredentialRetrievalError(provider=self._credentials.method, error_msg=str(error)) from None
 
-    def _make_client(self, connect_timeout: float, read_timeout: float, *, signed: bool) -> Any:
+    def _make_client(self, connect_timeout: float, read_timeout: float, *, signed: bool) -> BaseClient:
         config = Config(
             connect_timeout=connect_timeout,
             read_timeout=read_timeout,

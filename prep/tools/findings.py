@@ -1,8 +1,8 @@
 """What the rows' hashes show, with rows turned into keys: class sizes, duplicates, and leaks between splits."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from prep.format.manifest import JsonObject
 from prep.format.row_hashes import RowHashes, class_sizes, find_duplicates, find_leaks, read_row_hashes
 from prep.load.dataset import Dataset
 
@@ -15,13 +15,13 @@ def opened(uri: str) -> tuple[Dataset, RowHashes]:
     return data, read_row_hashes(data.reader.folder, data.manifest.shards, len(data.columns))
 
 
-def class_name(data: Dataset, label: Any) -> str:
+def class_name(data: Dataset, label: int) -> str:
     return (
         data.classes[label] if isinstance(label, int) and data.manifest.has_class_names and label >= 0 else str(label)
     )
 
 
-def _named(data: Dataset, hashes: RowHashes, row: int) -> dict[str, Any]:
+def _named(data: Dataset, hashes: RowHashes, row: int) -> JsonObject:
     label = int(hashes["label"][row])
     return {
         "row": row,
@@ -37,7 +37,7 @@ def rows_by_class(data: Dataset, hashes: RowHashes) -> dict[str, int]:
     return empty | {class_name(data, label): size for label, size in zip(labels, sizes, strict=True)}
 
 
-def duplicate_sets(data: Dataset, hashes: RowHashes, most: int) -> list[dict[str, Any]]:
+def duplicate_sets(data: Dataset, hashes: RowHashes, most: int) -> list[JsonObject]:
     """Those under different labels come first."""
     if data.manifest.paired:
         return []
@@ -51,7 +51,7 @@ def duplicate_sets(data: Dataset, hashes: RowHashes, most: int) -> list[dict[str
     ]
 
 
-def leaks(splits: Mapping[str, tuple[Dataset, RowHashes]], most: int) -> list[dict[str, Any]]:
+def leaks(splits: Mapping[str, tuple[Dataset, RowHashes]], most: int) -> list[JsonObject]:
     return [
         {
             "splits": list(pair),

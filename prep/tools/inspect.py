@@ -1,13 +1,12 @@
 """A data set's figures, or those of its unfinished job."""
 
 import os
-from typing import Any
 
 import msgspec
 
 from prep.format import names
 from prep.format.figures import image_figures, psnr
-from prep.format.manifest import read_json, read_manifest, read_splits, to_json
+from prep.format.manifest import JsonObject, read_json, read_manifest, read_splits, to_json
 from prep.format.summary import leak_in_words, summary
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
@@ -20,12 +19,12 @@ _QUICK_ROWS = 2_000_000
 """Past this, finding leaks between splits takes seconds, and is left to --json and the report."""
 
 
-def inspect(output: str | os.PathLike[str]) -> dict[str, Any]:
+def inspect(output: str | os.PathLike[str]) -> JsonObject:
     """All the figures of a data set or a folder of splits, as plain values. `prep inspect --json` prints the same."""
     return describe(open_folder(os.fspath(output), FIRST_CONTACT), in_full=True)[0]
 
 
-def describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
+def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
     """The figures, and the main ones in words. Only those `in_full` need every row's hash."""
     if splits := read_splits(folder):
         parts = {split: describe(open_folder(f"{folder.uri}/{split}", FIRST_CONTACT), in_full) for split in splits}
@@ -75,7 +74,7 @@ def describe(folder: Folder, in_full: bool) -> tuple[dict[str, Any], str]:
     return facts, "\n".join([*lines, printable(f"  recipe   {recipe}")])
 
 
-def _unfinished(folder: Folder) -> tuple[dict[str, Any], str]:
+def _unfinished(folder: Folder) -> tuple[JsonObject, str]:
     from prep.prepare.commit.output import read_receipts, sizes
     from prep.prepare.plan.plan import Plan
 

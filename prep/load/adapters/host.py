@@ -44,7 +44,7 @@ class Host:
         """Work without holding up the caller's. Yields what `hand_over` needs."""
         yield None
 
-    def hand_over(self, done: Any, values: Iterable[object]) -> None:
+    def hand_over(self, done: object, values: Iterable[object]) -> None:
         """In the caller's thread, make the values that were sent safe to use."""
 
     # For resident data.

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.errors import PrepError
 from prep.fields import Field, Image
-from prep.fields.deferred import Deferred, ImageFormat, is_spatial
+from prep.fields.deferred import Columns, Deferred, ImageFormat, is_spatial
 from prep.load.pipeline.transform import Seeds, Transforms, generators_kept
-from prep.load.pipeline.workers import Columns, Workers, work
+from prep.load.pipeline.workers import Workers, work
 from prep.ops.geometry import Geometry
 from prep.ops.normalise import check_normalising
 from prep.ops.stored_values import Allocate

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields.deferred import Deferred, is_spatial
+from prep.fields.deferred import Column, Columns, Deferred, is_spatial
 from prep.ops.stored_values import Allocate
 
 Sample = dict[str, Any]
@@ -56,7 +56,7 @@ class Transforms:
     tensors: bool
     """Whether the reader's gets torch tensors, and images with channels first."""
 
-    def apply(self, columns: Mapping[str, Any], seeds: Seeds, allocate: Allocate) -> dict[str, Any]:
+    def apply(self, columns: Columns, seeds: Seeds, allocate: Allocate) -> Columns:
         """Sets the global random generators, so no other thread may be using them."""
         if "torch" not in sys.modules:  # If the transform itself imports it, it was not seeded, so we start again.
             made = self._apply({n: v if is_spatial(v) else deepcopy(v) for n, v in columns.items()}, seeds, allocate)
@@ -64,7 +64,7 @@ class Transforms:
                 return made
         return self._apply(columns, seeds, allocate)
 
-    def _apply(self, columns: Mapping[str, Any], seeds: Seeds, allocate: Allocate) -> dict[str, Any]:
+    def _apply(self, columns: Columns, seeds: Seeds, allocate: Allocate) -> Columns:
         for number, (transform, tensors) in enumerate([(self.of_dataset, False), (self.of_reader, self.tensors)]):
             if transform is not None:
                 results = []
@@ -79,22 +79,21 @@ class Transforms:
         return dict(columns)
 
 
-def _samples(columns: Mapping[str, Any], tensors: bool) -> Iterator[Sample]:
+def _samples(columns: Columns, tensors: bool) -> Iterator[Sample]:
     """Images come first, because torchvision takes the first plain tensor for the image."""
 
-    def entries(values: Any) -> Sequence[Any]:
-        if isinstance(values, Deferred):
-            values = values.samples(planar=tensors)
-        elif isinstance(values, list):
+    def entries(values: Column) -> Sequence[Any]:
+        if isinstance(values, list):
             return values
-        elif values.ndim == 1:  # Python's own numbers, where they would come back as the same type.
-            entries: list[Any] = values.tolist() if values.dtype in ("int64", "float64", "bool") else list(values)
-            return entries
+        if isinstance(values, np.ndarray) and values.ndim == 1:
+            plain = values.dtype in ("int64", "float64", "bool")  # Python's own numbers come back as these types.
+            return list(values.tolist() if plain else values)
+        arrays = values.samples(planar=tensors) if isinstance(values, Deferred) else list(values)
         if not tensors:
-            return list(values)
+            return arrays
         import torch
 
-        return list(map(torch.from_numpy, values))
+        return list(map(torch.from_numpy, arrays))
 
     names = sorted(columns, key=lambda name: not is_spatial(columns[name]))
     return (dict(zip(names, values, strict=True)) for values in zip(*(entries(columns[n]) for n in names), strict=True))
@@ -108,10 +107,10 @@ def check_alike(first: Mapping[str, str], other: Mapping[str, str]) -> None:
         raise PrepError(f"The transform's {odd} must always have one type, not both {first[odd]} and {other[odd]}.")
 
 
-def _collated(results: list[Sample], before: Mapping[str, Any], planar: bool, allocate: Allocate) -> dict[str, Any]:
+def _collated(results: list[Sample], before: Columns, planar: bool, allocate: Allocate) -> Columns:
     if odd := next((result for result in results if result.keys() != results[0].keys()), None):
         check_alike(dict.fromkeys(results[0], ""), dict.fromkeys(odd, ""))
-    columns: dict[str, Any] = {}
+    columns: Columns = {}
     for name in {**{name: None for name in before if name in results[0]}, **results[0]}:
         values = [result[name] for result in results]
         if all(isinstance(value, str | bytes) for value in values):

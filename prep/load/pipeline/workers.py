@@ -6,21 +6,18 @@ In the trainer's own process, that Python would fight the training loop for the 
 import os
 import threading
 import weakref
-from collections.abc import Mapping
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
-from typing import Any
+
+from loky import ProcessPoolExecutor
 
 from prep.errors import PrepError
-from prep.fields.deferred import Deferred
+from prep.fields.deferred import Columns, Deferred
 from prep.load.pipeline.shared_memory import Message, SharedMemory
 from prep.load.pipeline.transform import Seeds, Transforms
 from prep.ops.stored_values import Allocate
 from prep.processes import start_pool
 from prep.serialise import deserialise, serialise
-
-Columns = dict[str, Any]
-"""By name: a list, an array or a `Deferred`, with an entry for each sample."""
 
 _EXIT_CHECK_SECONDS = 1.0
 
@@ -39,7 +36,7 @@ class Workers:
         self.close = weakref.finalize(self, _stop, self._pool, os.getpid())
         self._local = threading.local()
 
-    def work(self, columns: Mapping[str, Any], seeds: Seeds | None) -> Columns:
+    def work(self, columns: Columns, seeds: Seeds | None) -> Columns:
         """As `work` does. Images in the result last until this thread's next call, and must be copied before that."""
         if not (memory := getattr(self._local, "memory", None)):
             memory = self._local.memory = SharedMemory()
@@ -69,7 +66,7 @@ class Workers:
             self.close()
 
 
-def _stop(pool: Any, owner: int) -> None:
+def _stop(pool: ProcessPoolExecutor, owner: int) -> None:
     if os.getpid() == owner:  # A forked child has a copy of the pool, but the workers are not its own.
         pool.shutdown(kill_workers=True)
 

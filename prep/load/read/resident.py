@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.fields import Field, Image
+from prep.fields.deferred import Columns
 from prep.fields.image_batch import ImageBatch, Rendered
 from prep.load.adapters.host import Host
 from prep.ops.stored_values import Numbers
@@ -32,7 +33,7 @@ class Resident:
             if isinstance(field, Image):
                 self._columns[field.name] = place.kept_images(field, self._columns[field.name], planar)
 
-    def take(self, rows: Numbers) -> dict[str, Any]:
+    def take(self, rows: Numbers) -> Columns:
         """These rows, as `Rows` would gather them."""
 
         def taken(whole: Any) -> Any:

@@ -12,6 +12,7 @@ from prep import seeded
 from prep.errors import PrepError
 from prep.fields import Field
 from prep.fields.array import SIDE_BYTES
+from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler, counts_of
 from prep.ops.neighbours import find_patches, take_points
@@ -72,7 +73,7 @@ class Patches(Sampler):
     def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
         return BufferSpec([self.k * column.decoded_bytes for column in fields if column.shape])
 
-    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> dict[str, Any]:
+    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:
         def body(name: str) -> Numbers:
             return index.values[name].addresses + SIDE_BYTES
 

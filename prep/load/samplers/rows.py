@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from prep.fields import Field
+from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
 from prep.load.pipeline.columns import common_shape
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler
@@ -30,5 +30,5 @@ class Rows(Sampler):
         padded = len(sizes) < len(shapes)
         return BufferSpec(sizes + [manifest.bytes // manifest.rows] * padded, padded)
 
-    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> dict[str, Any]:
+    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:
         return {field.name: field.gather(index.values[field.name], allocate) for field in fields}

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from prep.errors import PrepError
 from prep.fields import Field
+from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 
@@ -50,14 +51,14 @@ class Sampler(Protocol):
     def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
         """How much memory a sample of these columns takes, which decides how many are made ahead."""
 
-    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> dict[str, Any]:
+    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:
         """The samples as a transform sees them: by name, a list, an array or a `Deferred`. Any thread may call it."""
 
-    def before_transform(self, index: BatchIndex, columns: dict[str, Any]) -> None:
+    def before_transform(self, index: BatchIndex, columns: Columns) -> None:
         """Hide, in place, whatever was gathered but is no part of the samples."""
         return
 
-    def finish(self, manifest: Manifest, index: BatchIndex, columns: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, manifest: Manifest, index: BatchIndex, columns: Columns) -> Columns:
         """The columns, with whatever must follow the transform."""
         return columns
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.errors import PrepError
 from prep.fields import Field
-from prep.fields.deferred import Tiled
+from prep.fields.deferred import Columns, Tiled
+from prep.fields.image_batch import ImageBatch
 from prep.format.manifest import Manifest
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler, counts_of
 from prep.ops.statistics import Statistics
@@ -63,7 +64,7 @@ class Windows(Sampler):
     def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
         return BufferSpec([self.length * field.decoded_bytes for field in fields if field.shape])
 
-    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> dict[str, Any]:
+    def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:
         starts, (lengths, mask) = index.within * self.shift, self._lengths(index)
         columns = {f.name: f.gather_steps(index.values[f.name], starts, mask, allocate) for f in fields}
         return columns | {"episode": index.rows, "start": starts, "length": lengths, "mask": mask}
@@ -74,16 +75,17 @@ class Windows(Sampler):
         lengths = least + (draws * (self.length - least + 1)).astype(np.int64)
         return lengths, np.arange(self.length) < lengths[:, None]
 
-    def before_transform(self, index: BatchIndex, columns: dict[str, Any]) -> None:
+    def before_transform(self, index: BatchIndex, columns: Columns) -> None:
+        _, mask = self._lengths(index)
         for name, values in columns.items():
             if self.min_length and name != "mask" and isinstance(values, np.ndarray) and values.ndim > 1:
-                values[~columns["mask"]] = 0
+                values[~mask] = 0
 
-    def finish(self, manifest: Manifest, index: BatchIndex, columns: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, manifest: Manifest, index: BatchIndex, columns: Columns) -> Columns:
         """Normalise, take the goal and zero the padding, in place. Frames zero their own when they are rendered."""
         lengths, mask = self._lengths(index)
         for name, drawn in (("length", lengths), ("mask", mask)):
-            if not np.array_equal(columns.get(name, drawn), drawn):
+            if not np.array_equal(np.asarray(columns.get(name, drawn)), drawn):
                 raise PrepError(f"The transform must leave {name} as it is. Give yours another name.")
         if self.goal and self.goal not in columns:
             raise PrepError(f"The transform must keep {self.goal}, which is the goal.")
@@ -94,7 +96,7 @@ class Windows(Sampler):
                 values = columns[name] = self._normalised(name, values, manifest.statistics.get(name))
                 if self.min_length:
                     values[~mask] = 0
-            if name == self.goal:
+            if name == self.goal and isinstance(values, np.ndarray | ImageBatch):
                 columns["goal"] = Tiled(values[np.arange(len(mask))[:, None], lengths[:, None] - 1], self.length)
         return columns
 

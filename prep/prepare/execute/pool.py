@@ -7,7 +7,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from prep.errors import PrepError
 from prep.format.shard import Receipt
@@ -68,7 +68,7 @@ class Pool(ExitStack):
                 "Otherwise this machine may be short of memory, and the same command resumes."
             ) from None
 
-    def _call(self, function: Callable[..., list[Receipt]], *arguments: Any) -> list[Receipt]:
+    def _call(self, function: Callable[..., list[Receipt]], *arguments: object) -> list[Receipt]:
         try:
             return self._executor.submit(function, self._folder, *arguments).result()
         except PrepError as error:

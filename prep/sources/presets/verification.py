@@ -22,12 +22,12 @@ from prep.storage.folder import Folder, Span
 class _Inert:
     """Stands in for NumPy's array, dtype and scalar, and only keeps what the pickle gives it."""
 
-    values: tuple[Any, ...] = ()
+    values: tuple[object, ...] = ()
 
-    def __init__(self, *values: Any) -> None:
+    def __init__(self, *values: object) -> None:
         self.values = values
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(self, state: tuple[object, ...]) -> None:
         self.values = (*self.values, *state)
 
     def content(self) -> bytes:
@@ -43,7 +43,7 @@ def _latin1(text: str = "", encoding: str = "") -> bytes:
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         """Each answer is a new lambda, because a pickle can set attributes on whatever it is given."""
         if module.partition(".")[0] == "numpy" and name in (
             "_reconstruct",
