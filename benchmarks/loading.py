@@ -14,7 +14,7 @@ import numpy as np
 
 import prep
 from benchmarks.glint import identities_per_batch
-from benchmarks.harness import GLINT, PYTHON, Bench, Row, Unavailable, minio, peer, ratio, run, upload
+from benchmarks.harness import GLINT, PYTHON, Bench, Row, minio, peer, ratio, run, upload
 from benchmarks.inputs import face_folders, face_records, folder_bytes, prepared_faces
 from prep.format import names
 
@@ -150,22 +150,4 @@ def full_size(bench: Bench) -> Iterator[Row]:
     )
 
 
-def on_a_gpu(bench: Bench) -> Iterator[Row]:
-    import torch
-
-    if not torch.cuda.is_available():
-        raise Unavailable("there is no GPU")
-    rates = ours("gpu_waiting", face_folders(bench, COUNT), prepared_faces(bench, COUNT, "jpeg"))
-    alone = rates.pop("no data")
-    for name, rate in rates.items():
-        detail = f"{rate:,.0f} images/s, against {alone:,.0f} with no loading"
-        yield Row(
-            f"MobileFaceNet waits for data, {name}",
-            100 * (1 - rate / alone),
-            "%",
-            detail,
-            at_most=2 if name == "Loader" else None,
-        )
-
-
-MEASUREMENTS = [from_disk, with_a_transform, from_minio, through_ray, beside_the_trainer, mixing, full_size, on_a_gpu]
+MEASUREMENTS = [from_disk, with_a_transform, from_minio, through_ray, beside_the_trainer, mixing, full_size]

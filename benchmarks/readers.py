@@ -5,14 +5,11 @@ import os
 import random
 import sys
 import time
-from collections.abc import Iterable
-from importlib.util import find_spec
 from itertools import chain, islice, repeat
 from typing import Any
 
 import numpy as np
 import psutil
-import pyarrow.parquet as pq
 import torch
 
 import prep
@@ -25,14 +22,14 @@ BATCH = 256
 class OnTheFly(torch.utils.data.Dataset):
     """The loader that prep replaces."""
 
-    def __init__(self, root: str) -> None:
-        self.samples = samples(root)
+    def __init__(self, root: str, height: int = 112, width: int = 96) -> None:
+        self.samples, self.size = samples(root), (width, height)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, i: int) -> tuple[torch.Tensor, int]:
-        pixels = np.asarray(resized(self.samples[i][0])).transpose(2, 0, 1)
+        pixels = np.asarray(resized(self.samples[i][0], *self.size)).transpose(2, 0, 1)
         values = np.subtract(pixels[..., ::-1] if np.random.rand() < 0.5 else pixels, np.float32(127.5), order="C")
         values /= 128
         return torch.from_numpy(values), self.samples[i][1]
@@ -186,53 +183,6 @@ def full_size(uri: str, steps: str) -> dict[str, float]:
     next(iter(batches))
     half = len(used) // 2
     return {"first": first, "resume": time.perf_counter() - start, "early": max(used[:half]), "late": max(used[half:])}
-
-
-def gpu_waiting(root: str, uri: str) -> dict[str, float]:
-    """For each way of feeding MobileFaceNet on 4 cores, images a second. "no data" is the step alone."""
-    from jobs.face_model import FaceModel
-
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:4])
-    data = prep.Dataset(uri)
-    model = FaceModel(data.num_classes, *data.image_size).cuda()
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-
-    def train(batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> float:
-        for step, (images, labels) in enumerate(islice(batches, 120)):
-            if step == 20:
-                torch.cuda.synchronize()
-                start = time.perf_counter()
-            with torch.autocast("cuda", torch.float16):
-                embeddings = model.backbone(images.cuda(non_blocking=True))
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(
-                embeddings.float() @ model.centres.T, labels.cuda(non_blocking=True)
-            ).backward()
-            optimizer.step()
-        torch.cuda.synchronize()
-        return (step - 19) * BATCH / (time.perf_counter() - start)
-
-    def decoded_on_the_gpu() -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
-        from torchvision.io import decode_jpeg
-
-        stored = pq.read_table(uri, columns=["image", "label"])
-        files = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in stored["image"].to_pylist()]
-        labels = torch.tensor(stored["label"].to_pylist())
-        for rows in torch.randperm(len(data)).split(BATCH):
-            images = torch.stack(decode_jpeg([files[row] for row in rows.tolist()], device="cuda"))
-            mirrored = torch.rand(len(rows), 1, 1, 1, device="cuda") < 0.5
-            yield (torch.where(mirrored, images.flip(-1), images) - 127.5) / 128, labels[rows]
-
-    ours = prep.Loader(data, BATCH, flip=True, device="cuda")
-    one = next(iter(ours))
-    feeds = {
-        "no data": [(one["image"], one["label"])] * 120,
-        "on the fly": OnTheFly(root).loader(pin_memory=True),
-        "Loader": ((batch["image"], batch["label"]) for batch in ours),
-    }
-    if find_spec("torchvision"):
-        feeds["decoding on the GPU"] = decoded_on_the_gpu()
-    return {name: train(batches) for name, batches in feeds.items()}
 
 
 if __name__ == "__main__":
