@@ -1,4 +1,4 @@
-"""Planning at Glint360K's full size, from a made-up index and a made-up listing. No image is read."""
+"""Planning at Glint360K's full size, and from a large table. Listings are made up, and no image is read."""
 
 import json
 import struct
@@ -23,6 +23,7 @@ from prep.storage.s3 import listing_page
 from prep.tools.made_faces import record
 
 IMAGES, IDENTITIES = 17_091_657, 360_232
+TABLE_ROWS = 10_000_000
 
 
 def _write_index(folder: Path, images: int, identities: int) -> None:
@@ -60,18 +61,32 @@ def _listing(images: int, identities: int) -> tuple[pa.Table, float]:
     return pa.Table.from_batches(batches), making
 
 
+def _write_table(folder: Path, images: int, identities: int) -> None:
+    """A row for each image of the made-up listing, in another order, with a label and a quoted caption."""
+    paths, random = _listing(images, identities)[0]["file"].combine_chunks(), np.random.default_rng(0)
+    words = pa.array(["a small dog", "two people, both tall", "an old red bus", "a bowl of fruit", "the open sea"])
+    with open(folder / "captions.csv", "wb") as file:
+        for at, rows in enumerate(np.array_split(random.permutation(images), 20)):
+            one, other = (words.take(random.integers(0, len(words), len(rows))) for _ in range(2))
+            captions = pc.binary_join_element_wise(
+                "photo", pa.array(rows).cast("string"), "of", one, "beside", other, " "
+            )
+            piece = pa.table({"path": paths.take(rows), "label": rows % 1000, "caption": captions})
+            pyarrow.csv.write_csv(piece, file, pyarrow.csv.WriteOptions(include_header=not at))
+
+
 def _plan(form: str, source: str, output: str, images: int, identities: int) -> None:
     making = 0.0
 
     def listing(folder: LocalFolder, under: str = "", real: Any = LocalFolder.listing) -> pa.Table:
         nonlocal making
-        if form != "listing" or folder.uri != source:
+        if form == "index" or folder.uri != source:
             return real(folder, under)
         table, making = _listing(images, identities)
-        return table
+        return pa.concat_tables([real(folder, under), table])
 
     start = time.perf_counter()
-    kernel = prep.Images(width=96, height=112, encoding="jpeg", color="rgb")
+    kernel = prep.Images(width=96, height=112, encoding="jpeg", color="rgb", bits=16)
     with mock.patch.object(LocalFolder, "listing", listing):
         (work,) = prepare(prep.Job(input=source, output=output, kernel=kernel), start_engine=lambda: None)
     shards = work.plan.shards
@@ -94,7 +109,16 @@ def full_size(bench: Bench) -> Iterator[Row]:
         yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
 
 
-MEASUREMENTS = [full_size]
+def from_a_table(bench: Bench) -> Iterator[Row]:
+    rows = bench.count(TABLE_ROWS)
+    source = bench.made(f"table-{rows}", lambda folder: _write_table(folder, rows, 1))
+    done = run(PYTHON, "-m", "benchmarks.planning", "table", source, bench.fresh(), rows, 1)
+    detail = f"{(source / 'captions.csv').stat().st_size / 1e6:,.0f} MB, naming as many images"
+    yield Row(f"Planning a CSV of {rows:,} rows with captions", done.said["seconds"], " s", detail, at_most=30)
+    yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
+
+
+MEASUREMENTS = [full_size, from_a_table]
 
 if __name__ == "__main__":
     _plan(*sys.argv[1:4], *map(int, sys.argv[4:]))

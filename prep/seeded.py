@@ -7,6 +7,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+_PIECE = 1 << 16
+
 
 def draws(positions: NDArray[np.integer], *seed: int | str) -> NDArray[np.uint64]:
     """64 random bits for each position (SplitMix64). Different positions never get the same bits."""
@@ -27,4 +29,7 @@ def uniform(positions: NDArray[np.integer], *seed: int | str) -> NDArray[np.floa
 
 def permutation(count: int, *seed: int | str) -> NDArray[np.int64]:
     """The numbers below `count`, shuffled."""
-    return np.argsort(draws(np.arange(count), *seed))
+    bits = np.empty(count, np.uint64)
+    for start in range(0, count, _PIECE):  # Pieces stay in the CPU's cache.
+        bits[start : start + _PIECE] = draws(np.arange(start, min(start + _PIECE, count)), *seed)
+    return np.argsort(bits)

@@ -12,6 +12,7 @@ import tyro
 import prep
 from prep.cli.process import collect_rarely
 from prep.prepare.job import Job
+from prep.sources.layout import LISTS, flag
 
 
 def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = False, **help: Any) -> Job:
@@ -23,10 +24,24 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
     fields: list[Any] = [("kernel", Annotated[type(defaults.kernel), tyro.conf.OmitArgPrefixes])]
     if demo:
         fields.append(("demo", Annotated[bool, tyro.conf.arg(help="Run on a small set of made-up faces.")], False))
-    flags = dataclasses.make_dataclass("Flags", fields, bases=(Job,), frozen=True, kw_only=True)
+    help_text = "A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."
+    fields.append(("input", Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH ...", help=help_text)], ()))
+    inputs = tuple(filter(None, [defaults.input])) if isinstance(defaults.input, str) else tuple(defaults.input)
+    unchecked = {"__post_init__": lambda _: None}
+    args = _gathered(sys.argv[1:] if args is None else args)
+    flags = dataclasses.make_dataclass("Flags", fields, bases=(Job,), namespace=unchecked, frozen=True, kw_only=True)
     config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.SuppressFixed)
     settings = dict(
-        vars(tyro.cli(flags, default=flags(**vars(defaults)), args=args, config=config, registry=_registry(), **help))
+        vars(
+            tyro.cli(
+                flags,
+                default=flags(**vars(defaults) | {"input": inputs}),
+                args=args,
+                config=config,
+                registry=_registry(),
+                **help,
+            )
+        )
     )
     if "prog" not in help:  # On a cluster, the script that runs may be an older copy than the one just edited.
         print(f"Running {os.path.abspath(sys.argv[0])} with prep {prep.__version__}.", file=sys.stderr)
@@ -36,6 +51,24 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
         run_demo(Job(**settings))
         sys.exit()
     return Job(**settings)
+
+
+def _gathered(args: Sequence[str]) -> list[str]:
+    """With the values of a flag that takes several, and is given more than once, all after its first."""
+    several = {flag(name) for name in ("input", *LISTS)}
+    groups: dict[object, list[str]] = {}
+    current: list[str] = []
+    groups[None] = current
+    for at, word in enumerate(args):
+        name, equals, value = word.partition("=")
+        if name.replace("_", "-") in several:
+            current = groups.setdefault(name.replace("_", "-"), [name])
+            current += [value] * bool(equals)
+        elif word.startswith("--"):
+            current = groups[at] = [word]
+        else:
+            current.append(word)
+    return [word for group in groups.values() for word in group]
 
 
 def _registry() -> tyro.constructors.ConstructorRegistry:

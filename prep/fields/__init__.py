@@ -6,14 +6,27 @@ from prep.fields.class_label import ClassLabel
 from prep.fields.field import Field as Field
 from prep.fields.frames import Frames
 from prep.fields.image import Image
+from prep.fields.label_set import LabelSet
 from prep.fields.number import Number
 from prep.fields.number_list import NumberList
 from prep.fields.point_cloud import PointCloud
 from prep.fields.text import Text
 
-__all__ = ["Array", "Binary", "ClassLabel", "Field", "Frames", "Image", "Number", "NumberList", "PointCloud", "Text"]
+__all__ = [
+    "Array",
+    "Binary",
+    "ClassLabel",
+    "Field",
+    "Frames",
+    "Image",
+    "LabelSet",
+    "Number",
+    "NumberList",
+    "PointCloud",
+    "Text",
+]
 
-AnyField = Number | ClassLabel | NumberList | Text | Binary | Array | PointCloud | Image | Frames
+AnyField = Number | ClassLabel | LabelSet | NumberList | Text | Binary | Array | PointCloud | Image | Frames
 """The types that a manifest may name."""
 
 KEY = Text("key")

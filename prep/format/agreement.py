@@ -33,7 +33,7 @@ def disagreement(one: SplitSchema, other: SplitSchema) -> str:
         for fact, own in ours.facts().items():
             if (found := theirs.facts().get(fact, own)) != own and not (fact == "size" and stated):
                 return f"the {fact} of {ours.name} is {own} in {one.name}, but {found} in {other.name}"
-        if ours == LABEL and one.classes and other.classes and one.classes != other.classes:
+        if ours.name == LABEL.name and one.classes and other.classes and one.classes != other.classes:
             return f"{one.name} has another class list than {other.name}, so one label would mean two classes"
     return ""
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from prep.fields import LabelSet
 from prep.format import names
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
@@ -44,11 +45,13 @@ def leak_in_words(splits: Sequence[str], samples: int) -> str:
 
 
 def _classes(manifest: Manifest) -> str:
-    if not manifest.class_sizes:
-        return ""
-    (fewest, median, most), first = manifest.class_sizes, [name[:40] for name in manifest.first_classes]
+    first = [name[:40] for name in manifest.first_classes]
     more = ", ..." if manifest.num_classes > len(first) else ""
     names = f" ({', '.join(first)}{more})" if first else ""
+    if not manifest.class_sizes:
+        several = any(isinstance(column, LabelSet) for column in manifest.columns)
+        return f"{manifest.num_classes:,}{names}, any number of them for a row" * several
+    fewest, median, most = manifest.class_sizes
     return f"{manifest.num_classes:,}{names}, with {fewest:,} to {most:,} rows (median {median:,})"
 
 

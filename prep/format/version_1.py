@@ -10,6 +10,8 @@ def upgrade(document: dict[str, Any]) -> dict[str, Any]:
     """A manifest or a plan of version 1, as one of version 2 would say the same."""
     for column in document["columns"]:
         column["type"] = _type_of(column, document["recipe"]["kind"])
+    recipe = document["recipe"]
+    recipe["layout"] = {name: value for name in ("image_column", "label_column") if (value := recipe.pop(name, None))}
     if "content" in document:  # A plan. Its lists of samples can no longer be read, or compared with a new scan.
         document |= {"content": "", "input": ""}
     return document

@@ -10,8 +10,8 @@ import numpy as np
 
 from prep.errors import Unusable
 from prep.kernels import Convert, Row
-from prep.kernels.images import Images
-from prep.ops.decode import decode
+from prep.kernels.images import Images, too_dark
+from prep.ops.decode import DARK, decode
 from prep.ops.jpeg import Pixels, decode_jpeg, encode_jpeg
 from prep.ops.jpeg_metadata import strip_metadata
 from prep.records import Picture
@@ -26,7 +26,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert[Picture]:
     at_least = max(width, height) if kernel.draft and kernel.fit != "crop" and not kernel.keeps_size else 0
     as_jpeg, keeps_size = kernel.encoding == "jpeg", kernel.keeps_size
 
-    has_turn = False
+    background, bits, has_turn = kernel.background, kernel.bits or 16, False
 
     def take_turn() -> None:
         nonlocal has_turn
@@ -42,7 +42,9 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert[Picture]:
                 _ONE_LARGE_IMAGE.release()
 
     def row(data: Any, measure: bool) -> Row:
-        pixels, form, size, rotated, faithful = decode(data, channels, kernel.background, at_least, take_turn)
+        pixels, form, size, rotated, faithful, brightest = decode(data, channels, background, at_least, take_turn, bits)
+        if brightest and brightest < DARK and kernel.bits is None:
+            raise too_dark(brightest, " --overwrite")
         figures[_described(form, size, rotated)] += 1
         if not pixels.flags.c_contiguous:
             pixels = _fitting().packed(pixels)

@@ -6,11 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import islice, tee
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from prep.errors import PrepError
+from prep.errors import PrepError, Unusable
 from prep.fields import Image
 from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
@@ -20,6 +21,19 @@ from prep.records import Accepts, Content, Picture
 from prep.settings import check_settings
 
 MAX_SIDE = 16384
+_JUDGED = 32
+"""So many 16-bit images must all be dark for a job to stop before it begins."""
+
+
+def too_dark(brightest: int, also: str = "") -> Unusable:
+    """The error for 16-bit images whose values are all low. `also` is any other flag that going on needs."""
+    bits = max(8, brightest.bit_length() + 1 & ~1)
+    return Unusable(
+        f"it has 16 bits, but the highest value seen is {brightest:,}, so the images would be stored nearly black.",
+        "To go on, add one of these lines to the command:",
+        f"--bits {bits}{also}  # {2**bits - 1:,} is white, and an image with a higher value is a reject",
+        f"--bits 16{also}  # 65,535 is white, and the images are meant to be dark",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +57,8 @@ class Images:
     """The grey level, from 0 to 255, that shows through transparent pixels."""
     border: int = 0
     """The grey level of the borders that pad adds, and that crop adds to an image that is too small."""
+    bits: int | None = None
+    """How many of a 16-bit file's bits are in use, such as 12. By default 16, unless that is nearly black."""
     draft: bool = False
     """Let the decoder shrink large JPEGs by 2, 4 or 8 first. Faster, but no longer Pillow's exact pixels."""
     encoding: Literal["raw", "jpeg"] = "raw"
@@ -58,7 +74,13 @@ class Images:
 
     def __post_init__(self) -> None:
         check_settings(
-            self, width=(1, MAX_SIDE), height=(1, MAX_SIDE), quality=(1, 100), background=(0, 255), border=(0, 255)
+            self,
+            width=(1, MAX_SIDE),
+            height=(1, MAX_SIDE),
+            quality=(1, 100),
+            background=(0, 255),
+            border=(0, 255),
+            bits=(1, 16),
         )
         if (self.width is None) != (self.height is None):
             raise PrepError("Give both --width and --height, or neither to keep the images' own size.")
@@ -97,6 +119,18 @@ class Images:
         return settings | ({} if self.encoding == "jpeg" else {"quality": None})
 
     def resolve(self, first: Iterator[Picture]) -> Images:
+        from prep.ops.decode import DARK, brightest_values
+
+        first, again = tee(first)
+        brightest = 0
+        for value in islice(brightest_values(again), _JUDGED) if self.bits is None else ():
+            if (brightest := max(brightest, value)) >= DARK:
+                return replace(self, bits=16)._sized(first)
+        if brightest:
+            raise too_dark(brightest)
+        return self._sized(first)
+
+    def _sized(self, first: Iterator[Picture]) -> Images:
         from prep.ops.decode import first_shape
 
         if self.width and self.color:

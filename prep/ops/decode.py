@@ -12,7 +12,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from prep.errors import PrepError, Reject
+from prep.errors import PrepError, Reject, Unusable
 from prep.ops.jpeg import Pixels, decode_jpeg, decoding_buffer
 from prep.ops.pillow_files import open_image, orientation, rejecting_bad_data
 from prep.storage.folder import Bytes
@@ -35,6 +35,9 @@ PIXEL_BYTES = {"JPEG": 7, "PNG": 7, "GIF": 9, "BMP": 7, "PPM": 7, "TIFF": 12, "W
 _PLAIN_BYTES = 8
 """The same for a TIFF without compression, which has no strip to unpack."""
 
+DARK = 1 << 14
+"""A 16-bit image with no value as high as this likely comes from a sensor with fewer bits."""
+
 _BAND_PIXELS = 1 << 20
 _SEGMENT, _FRAME = struct.Struct(">HH").unpack_from, struct.Struct(">BHHB").unpack_from
 _ARRAY_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -51,14 +54,22 @@ class Decoded(NamedTuple):
     rotated: bool = False
     faithful: bool = False
     """Whether any JPEG decoder makes these very pixels of the source's bytes."""
+    brightest: int | None = None
+    """The highest value in a file of 16 bits a channel."""
 
 
 def decode(
-    data: Bytes | Pixels, channels: int, background: int, at_least: int = 0, on_large: Callable[[], None] = lambda: None
+    data: Bytes | Pixels,
+    channels: int,
+    background: int,
+    at_least: int = 0,
+    on_large: Callable[[], None] = lambda: None,
+    bits: int = 16,
 ) -> Decoded:
     """Raises `Reject`. With `at_least`, a JPEG may come out smaller, but with no side shorter than that.
 
-    `on_large` is called before an image of over `LARGE_PIXELS` is given any memory.
+    `on_large` is called before an image of over `LARGE_PIXELS` is given any memory. `bits` is how many of a 16-bit
+    file's are in use.
     """
     if isinstance(data, np.ndarray):
         size, form = (data.shape[1], data.shape[0]), f"array {_ARRAY_MODES[data.shape[2]]}"
@@ -86,11 +97,31 @@ def decode(
             f"{image.format} {image.mode}",
             image.tile[0].args if image.format == "PNG" and image.tile else None,
         )
+        deep_colour = image.mode[0] not in "IF" and any(";16" in str(tile.args) for tile in image.tile[:1])
+        deep_colour &= image.format in ("PNG", "TIFF")
         with rejecting_bad_data():
             image.load()
+        if deep_colour and bits < 16:
+            raise Unusable("Pillow keeps only the top 8 of its 16 bits, so --bits can't scale it. Convert it to 8.")
         _scale_colour_key(image, depth)
         turn = orientation(image)
-        return Decoded(_upright(_flatten(image, channels, background), turn), form, image.size, turn != 1)
+        pixels = _flatten(image, channels, background, bits)
+        deep = deep_colour or image.mode[0] == "I"
+        brightest = int(pixels.max()) * (2**bits - 1) // 255 if deep else None
+        if brightest is not None and not deep_colour and brightest < DARK:  # In 8 bits, a few levels round to none.
+            brightest = int(np.asarray(image).max())
+        return Decoded(_upright(pixels, turn), form, image.size, turn != 1, brightest=brightest)
+
+
+def brightest_values(samples: Iterator[Any]) -> Iterator[int]:
+    """The highest value of each image, up to the first that does not have 16 bits."""
+    for data in samples:
+        if isinstance(data, np.ndarray) or data[:2] == b"\xff\xd8":
+            return
+        with suppress(Reject):
+            if (brightest := decode(data, 1, 0).brightest) is None:
+                return
+            yield brightest
 
 
 def first_shape(samples: Iterator[Any], sized: bool) -> tuple[int, int, int]:
@@ -215,22 +246,22 @@ def _scale_colour_key(image: Image.Image, depth: object) -> None:
         image.info["transparency"] = key * _TRNS_SCALE[depth]
 
 
-def _flatten(image: Image.Image | Pixels, channels: int, background: int) -> Pixels:
+def _flatten(image: Image.Image | Pixels, channels: int, background: int, bits: int = 16) -> Pixels:
     """Opaque 8-bit pixels from an image in any mode. A large one goes in bands, since each step makes a copy."""
     height, width = image.shape[:2] if isinstance(image, np.ndarray) else (image.height, image.width)
     if width * height <= _BAND_PIXELS:
-        return _flatten_band(_from_array(image) if isinstance(image, np.ndarray) else image, channels, background)
+        return _flatten_band(_from_array(image) if isinstance(image, np.ndarray) else image, channels, background, bits)
     pixels, rows = np.empty((height, width, channels), np.uint8), -(-_BAND_PIXELS // width)
     for top in range(0, height, rows):
         bottom = min(top + rows, height)
         band = _from_array(image[top:bottom]) if isinstance(image, np.ndarray) else image.crop((0, top, width, bottom))
-        pixels[top:bottom] = _flatten_band(band, channels, background)
+        pixels[top:bottom] = _flatten_band(band, channels, background, bits)
     return pixels
 
 
-def _flatten_band(image: Image.Image, channels: int, background: int) -> Pixels:
+def _flatten_band(image: Image.Image, channels: int, background: int, bits: int) -> Pixels:
     if image.mode[0] in "IF":
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        values, top = np.asarray(image), 1 if image.mode == "F" else 2**bits - 1
         if not (values.min() >= 0 and values.max() <= top):
             raise Reject(
                 "unknown range", f"{values.dtype} values from {values.min()} to {values.max()}, not 0 to {top}"

@@ -31,7 +31,8 @@ class StoredValues:
 
     @classmethod
     def joined(cls, values: Collection[Bytes]) -> "StoredValues":
-        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        """Each value is bytes, or an array of any type."""
+        sizes = np.fromiter((memoryview(value).nbytes for value in values), np.int64, len(values))
         return cls(np.cumsum(sizes) - sizes, sizes, np.frombuffer(b"".join(values), np.uint8))
 
     @classmethod

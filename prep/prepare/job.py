@@ -1,6 +1,7 @@
 """What to build, from where, to where."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,8 +10,9 @@ import msgspec
 from prep.errors import PrepError
 from prep.kernels import Kernel, Recipe
 from prep.settings import check_settings
+from prep.sources.layout import LISTS, Layout
 
-_IN_THE_RECIPE = ("image_column", "label_column", "class_order", "order", "seed", "shard_rows")
+_IN_THE_RECIPE = ("class_order", "order", "seed", "shard_rows")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,22 +29,14 @@ class Prices:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(Layout):
     """Turn every sample under `input` into a row with `kernel`, and store the rows under `output`."""
 
-    input: str = ""
-    """A folder or a file, local or s3://. Defaults to $PREP_INPUT."""
+    input: str | Sequence[str] = ""
+    """A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."""
     output: str = ""
     """A new or empty folder, local or s3://, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
     kernel: Kernel[Any]
-    layout: str | None = None
-    """How the input is laid out. By default it is recognised."""
-    splits: tuple[str, ...] | None = None
-    """Build only these splits, each in OUTPUT/<split>. With no names, the input is one data set."""
-    image_column: str | None = None
-    """In a list, Parquet or TFRecord, the column of images or their paths. By default it is recognised."""
-    label_column: str | None = None
-    """In a list, Parquet or TFRecord, the column of labels. By default one named label, class, category or the like."""
     class_order: Literal["natural", "text"] = "natural"
     """natural puts id_10 after id_9; text is torchvision's order."""
     classes_from: str | None = None
@@ -67,11 +61,16 @@ class Job:
     prices: Prices = Prices()
 
     def __post_init__(self) -> None:
-        for name in ("input", "output", "classes_from"):
+        super().__post_init__()
+        for name in ("output", "classes_from"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
+        given = self.input if isinstance(self.input, list | tuple) else [self.input]
+        inputs = tuple(os.fspath(path) if isinstance(path, os.PathLike) else path for path in given)
+        object.__setattr__(self, "input", inputs[0] if len(inputs) == 1 else inputs)
         check_settings(
             self,
+            *LISTS,
             "kernel",
             "prices",
             cpus=(1, 100_000),
@@ -82,8 +81,8 @@ class Job:
         if not hasattr(self.kernel, "resolve") or isinstance(self.kernel, type):
             raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
 
-    def places(self) -> tuple[str, str]:
-        """The input and the output."""
+    def places(self) -> tuple[Sequence[str], str]:
+        """The inputs and the output."""
         uris = {name: getattr(self, name) or os.environ.get(f"PREP_{name.upper()}", "") for name in ("input", "output")}
         if self.dry_run:
             uris["output"] = uris["output"] or "OUTPUT"
@@ -92,10 +91,10 @@ class Job:
                 f"No {' or '.join(lacking)} was given. Pass {' and '.join(f'--{name}' for name in lacking)}, "
                 f"or set {' and '.join(f'PREP_{name.upper()}' for name in lacking)}."
             )
-        return uris["input"], uris["output"]
+        return [uris["input"]] if isinstance(uris["input"], str) else uris["input"], uris["output"]
 
     def recipe(self) -> Recipe:
-        """Every setting that changes the output, as it reads back from JSON."""
+        """Every setting that changes the output, other than the layout, as it reads back from JSON."""
         own = {name: getattr(self, name) for name in _IN_THE_RECIPE}
         return msgspec.json.decode(
             msgspec.json.encode({"kind": self.kernel.kind} | self.kernel.recipe() | own), type=Recipe

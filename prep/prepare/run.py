@@ -26,7 +26,7 @@ from prep.prepare.plan.plan import Plan, make_plan, versions
 from prep.prepare.plan.scan import Split, resolve, scan, try_some
 from prep.prepare.progress import Progress, recording, report, say
 from prep.serialise import serialise
-from prep.sources.input import find_input
+from prep.sources.input import find_inputs
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.probe import check_writable
 from prep.words import counted
@@ -99,9 +99,9 @@ def _run(job: Job, messages: list[str]) -> Result:
     if job.dry_run:
         from prep.prepare.estimate.dry_run import dry_run
 
-        input_uri, output_uri = job.places()
-        (folder_uri, file), root = find_input(input_uri, FIRST_CONTACT), open_folder(output_uri)
-        scanned = scan(job, open_folder(folder_uri), file, root.uri)
+        inputs, output_uri = job.places()
+        (folder_uri, roots), root = find_inputs(inputs, FIRST_CONTACT), open_folder(output_uri)
+        scanned = scan(job, open_folder(folder_uri), roots, root.uri)
         return Result({}, 0, dry_run(job, scanned, root, time.monotonic() - start), messages)
     with ExitStack() as stack:
         kernel, choice = serialise(job.kernel), choose_engine(job.engine)
@@ -119,10 +119,11 @@ def _run(job: Job, messages: list[str]) -> Result:
 
 def prepare(job: Job, start_engine: Callable[[], object]) -> list[Work]:
     """Plan each data set, or take up its plan. Until every check has gone well, only a probe is written."""
-    input_uri, output_uri = job.places()
-    folder_uri, file = find_input(input_uri, FIRST_CONTACT)
+    inputs, output_uri = job.places()
+    folder_uri, roots = find_inputs(inputs, FIRST_CONTACT)
     first_look, root = open_folder(output_uri, FIRST_CONTACT), open_folder(output_uri)
-    check_apart(open_folder(input_uri), root)
+    for uri in inputs:
+        check_apart(open_folder(uri), root)
     outputs.check_ours(first_look)
     if not job.overwrite and (saved := read_json(first_look, names.PLAN, Plan)):
         check_recipe(first_look, saved.recipe, job.recipe())
@@ -130,9 +131,11 @@ def prepare(job: Job, start_engine: Callable[[], object]) -> list[Work]:
         check_writable(first_look)
         if job.overwrite or not read_splits(first_look):
             start_engine()  # Its workers get ready during the listing.
-    scanned = scan(job, open_folder(folder_uri), file, root.uri)
+    scanned = scan(job, open_folder(folder_uri), roots, root.uri)
     count = sum(len(result.samples) for result in scanned.splits.values())
-    say(f"Found {counted(count, 'sample')} in {input_uri}, read as {scanned.in_words()}.")
+    say(f"Found {counted(count, 'sample')} in {' and '.join(inputs)}, read as {scanned.in_words()}.")
+    for line in scanned.lines():
+        say(line)
     arrangement = Arrangement.of(root, scanned.splits, keep_others=bool(job.splits))
     check_reads_survive(root, arrangement.replaced, scanned, job.classes_from if job.overwrite else None)
     arrangement.check(job.overwrite, adding=bool(job.splits))
@@ -146,7 +149,9 @@ def prepare(job: Job, start_engine: Callable[[], object]) -> list[Work]:
     for split, plan in zip(splits, plans, strict=True):  # All go first, or a kill could leave old splits beside new.
         if job.overwrite and not plan:
             outputs.clear(split.context.output)
-    return [_start_work(job, *pair, scanned.passed_over, most_classes) for pair in zip(splits, plans, strict=True)]
+    return [
+        _start_work(job, *pair, scanned.reading.passed_over, most_classes) for pair in zip(splits, plans, strict=True)
+    ]
 
 
 def _saved_plan(split: Split) -> Plan | None:
@@ -154,7 +159,7 @@ def _saved_plan(split: Split) -> Plan | None:
     output = split.context.output
     if plan := read_json(output, names.PLAN, Plan):
         check_recipe(output, plan.recipe, split.recipe)
-        check_input(output, plan, split.scan_result, split.context.source.name)
+        check_input(output, plan, split.scan_result, split.recipe["layout"])
         if plan.content:
             check_columns(output, plan.columns, split.context.columns)
     return plan

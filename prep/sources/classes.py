@@ -1,23 +1,65 @@
 """One class list for all the splits of a data set."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import LABEL, Number
+from prep.fields import LABEL, LabelSet, Number
+from prep.sources.input import Input
 from prep.sources.natural import natural_sorted
 from prep.sources.source import ScanResult
 
+Numbers = NDArray[np.signedinteger[Any]]
 
-def share_classes(splits: dict[str, ScanResult], order: str, given: list[str] | None) -> dict[str, ScanResult]:
-    """The splits, relabelled by one list: `given`, or their own classes in natural or text order."""
-    splits = _one_label_type(splits)
-    known = given or [name for result in splits.values() for name in result.classes or ()]
-    if known and not any(result.fixed_classes for result in splits.values()):
-        splits = {split: _named(result, known) for split, result in splits.items()}
-    lists = [result.classes for result in splits.values() if result.classes is not None]
-    names = list(dict.fromkeys(name for classes in lists for name in classes))
+
+def label_sets(rows: Numbers, labels: Numbers, count: int) -> pa.ChunkedArray:
+    """A list for each of `count` rows, in order and without repeats, from the row of each label. -1 is left out."""
+    width = int(labels.max(initial=0)) + 1
+    rows, labels = np.divmod(np.unique((rows.astype(np.int64) * width + labels)[labels >= 0]), width)
+    return pa.chunked_array([pa.LargeListArray.from_arrays(rows.searchsorted(np.arange(count + 1)), labels)])
+
+
+def _is_set(result: ScanResult) -> bool:
+    return any(isinstance(column, LabelSet) for column in result.columns)
+
+
+def flat_labels(result: ScanResult) -> Numbers | None:
+    """The class numbers of all the rows, one after the other. None if they are quantities, or are not known yet."""
+    if (values := result.samples.passthrough.get(LABEL.name)) is None or not (
+        _is_set(result) or LABEL in result.columns
+    ):
+        return None
+    numbers: Numbers = (pc.list_flatten(values) if _is_set(result) else values).to_numpy()
+    return numbers
+
+
+def _renumbered(result: ScanResult, labels: Numbers, classes: list[str]) -> ScanResult:
+    """With these in place of its `flat_labels`."""
+    values = labels
+    if _is_set(result):
+        rows = pc.list_parent_indices(result.samples.passthrough[LABEL.name]).to_numpy()
+        values = label_sets(rows, labels, len(result.samples))
+    return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), classes=classes)
+
+
+def share_classes(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
+    """The splits, relabelled by one list: the given one, or their own classes in natural or text order."""
+    splits, given = _one_label_type(splits), input.classes
+    fixed = any(result.fixed_classes for result in splits.values())
+
+    def listed() -> list[str]:
+        names = list(dict.fromkeys(name for result in splits.values() for name in result.classes or ()))
+        return names if fixed else natural_sorted(names) if input.class_order == "natural" else sorted(names)
+
+    names = listed()
+    if (known := given or names) and not fixed and any(result.classes is None for result in splits.values()):
+        splits = {split: _named(input, split, result, known) for split, result in splits.items()}
+        names = listed()
     if given is not None:
         if unknown := sorted(set(names) - set(given)):
             raise PrepError(
@@ -25,53 +67,67 @@ def share_classes(splits: dict[str, ScanResult], order: str, given: list[str] | 
                 f"such as {unknown[0]!r}. Remove them, or build both data sets from one input."
             )
         names = given
-    elif not any(result.fixed_classes for result in splits.values()):
-        names = natural_sorted(names) if order == "natural" else sorted(names)
+    if sets := [flat_labels(result) for result in splits.values() if _is_set(result)]:
+        names = names or list(map(str, range(1 + max(own.max(initial=0) for own in sets if own is not None))))
+        if len(names) > LabelSet.most_classes:
+            raise PrepError(f"A label set has {len(names):,} classes, where the limit is {LabelSet.most_classes:,}.")
     number = {name: label for label, name in enumerate(names)}
 
     def relabelled(result: ScanResult) -> ScanResult:
-        if result.classes is None:
-            return replace(result, classes=names) if names and LABEL in result.columns else result
+        if _is_set(result):
+            columns = (LabelSet(c.name, shape=(len(names),)) if c.name == LABEL.name else c for c in result.columns)
+            result = replace(result, columns=tuple(columns))
+        if result.classes is None or (labels := flat_labels(result)) is None:
+            return replace(result, classes=names) if names and (LABEL in result.columns or _is_set(result)) else result
         # The last entry keeps -1, which some sources give to a sample that has no label.
         renumbered = np.array([*(number[name] for name in result.classes), -1], np.int32)
-        labels = renumbered[np.maximum(-1, result.samples.passthrough[LABEL.name].to_numpy())]
-        return replace(result, samples=result.samples.with_passthrough(LABEL.name, labels), classes=names)
+        return _renumbered(result, renumbered[np.maximum(-1, labels)], names)
 
     return {split: relabelled(result) for split, result in splits.items()}
 
 
 def _one_label_type(splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
-    """If one split's labels are quantities, so are all, even where they happen to be whole numbers."""
+    """If one split's labels are sets or quantities, so are all, even where they happen to be single whole numbers."""
     quantity = Number(LABEL.name, "float64")
-    if not (fractional := next((name for name, result in splits.items() if quantity in result.columns), None)):
+    fractional = next((name for name, result in splits.items() if quantity in result.columns), None)
+    if fractional is None and not any(map(_is_set, splits.values())):
         return splits
 
-    def as_quantities(name: str, result: ScanResult) -> ScanResult:
-        if LABEL not in result.columns:
+    def widened(name: str, result: ScanResult) -> ScanResult:
+        if (labels := flat_labels(result)) is None:
             return result
-        if result.classes:
+        if fractional is None and _is_set(result):
+            return result
+        if fractional is None:
+            field, values = LabelSet(LABEL.name), label_sets(np.arange(len(labels)), labels, len(labels))
+            columns = tuple(field if c == LABEL else c for c in result.columns)
+        elif result.classes or _is_set(result):
+            kind = f"names, such as {result.classes[0]!r}" if result.classes else "sets"
             raise PrepError(
-                f"The labels of {name} are names, such as {result.classes[0]!r}, but those of {fractional} are numbers "
-                "with fractions. Correct that, or build each from its own input."
+                f"The labels of {name} are {kind}, but those of {fractional} are numbers with fractions. Correct "
+                "that, or build each from its own input."
             )
-        labels = result.samples.passthrough[LABEL.name].cast("float64", safe=False)
-        samples = result.samples.with_passthrough(LABEL.name, labels)
-        return replace(result, samples=samples, columns=tuple(quantity if c == LABEL else c for c in result.columns))
+        else:
+            values, columns = labels.astype(np.float64), tuple(quantity if c == LABEL else c for c in result.columns)
+        return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), columns=columns)
 
-    return {name: as_quantities(name, result) for name, result in splits.items()}
+    return {name: widened(name, result) for name, result in splits.items()}
 
 
-def _named(result: ScanResult, known: list[str]) -> ScanResult:
+def _named(input: Input, split: str, result: ScanResult, known: list[str]) -> ScanResult:
     """Labels that are numbers are names too if the other list's are, or else places in that list."""
-    if result.classes is not None or LABEL not in result.columns or LABEL.name not in result.samples.passthrough:
+    if result.classes is not None or (labels := flat_labels(result)) is None:
         return result
-    labels = result.samples.passthrough[LABEL.name].to_numpy()
     if not any(name.isdecimal() for name in known):
-        if labels.max() >= len(known):
+        if labels.max(initial=0) >= len(known):
             raise PrepError(f"The input has the label {labels.max()}, but its class list names only {len(known):,}.")
+        if not input.classes:
+            text = (
+                f"The labels of {split} are numbers, and those of another split are names. 0 may not be {known[0]!r}."
+            )
+            input.choices.find("mixed-labels", text)
         return replace(result, classes=known)
     numbers = np.unique(labels[labels >= 0])
     spelt = {str(int(name)): name for name in known if name.isdecimal()}
     places = np.where(labels >= 0, numbers.searchsorted(labels), -1)
-    samples = result.samples.with_passthrough(LABEL.name, places)
-    return replace(result, samples=samples, classes=[spelt.get(name, name) for name in map(str, numbers.tolist())])
+    return _renumbered(result, places, [spelt.get(name, name) for name in map(str, numbers.tolist())])

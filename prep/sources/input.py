@@ -2,17 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from itertools import permutations
+from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.format import names
 from prep.records import Accepts, Content
+from prep.sources.choices import Choices
+from prep.sources.layout import Layout
+from prep.sources.pattern import Mask, excluded_by
 from prep.storage import open_folder
 from prep.storage.folder import Folder, listing_batch
 from prep.storage.walk import SPECIAL
@@ -23,7 +28,10 @@ IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp
 CLUTTER = r"(^|/)(\.[^/.][^/]*|\.\.[^/]+|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.BIN|(?i:thumbs\.db|desktop\.ini))(/|$)"
 """What operating systems and tools leave among people's files."""
 
+TABLE = r"(?i)\.(txt|list|lst|csv|tsv|jsonl?|ndjson|parquet|pq)$"
+
 _PICTURES = Accepts(Content.PICTURE)
+T = TypeVar("T")
 
 
 class File(NamedTuple):
@@ -40,22 +48,50 @@ def files_in(listing: pa.Table) -> list[File]:
 
 @dataclass(frozen=True)
 class Input:
+    """What to read, and the layout that the user stated for it."""
+
     folder: Folder
-    file: str | None = None
-    """Set if the user named one file, which is in `folder`."""
+    roots: tuple[str, ...] = ()
+    """What the user named in `folder`, unless that was all of it: files, and folders with their last slash."""
     output: str = ""
     """The job's output, which is never read back in."""
-    splits: tuple[str, ...] | None = None
-    """As in `Job.splits`."""
-    image_column: str | None = None
-    label_column: str | None = None
+    layout: Layout = field(default_factory=Layout)
     accepts: Accepts = _PICTURES
     natural: bool = False
     """Whether the order of loose files will be kept, and so is worth making natural."""
+    class_order: str = "natural"
+    classes: list[str] | None = None
+    """Another data set's class list, to be used in place of the input's own."""
+    max_rejects: float = 0.01
+    is_table: bool = False
+    """Whether the user gave a table as the input, and so wants its rows alone."""
+    choices: Choices = field(default_factory=Choices)
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+    """What was costly to learn, and is the same under any layout. All the readings of one input share it."""
+
+    @property
+    def file(self) -> str | None:
+        """Set if the user named one file."""
+        return self.roots[0] if len(self.roots) == 1 else None
+
+    @property
+    def splits_by_path(self) -> bool:
+        """Whether the names of folders and files may give splits."""
+        return self.layout.splits != () and not self.layout.split_column
+
+    @property
+    def root_folders(self) -> list[str]:
+        """Where patterns start from, if there are several inputs."""
+        return sorted({root[: root.rfind("/") + 1] for root in self.roots}) if len(self.roots) > 1 else []
 
     @property
     def uri(self) -> str:
-        return f"{self.folder.uri}/{self.file}" if self.file else self.folder.uri
+        return " and ".join(f"{self.folder.uri}/{root.rstrip('/')}" for root in self.roots) or self.folder.uri
+
+    def once(self, key: Hashable, learn: Callable[[], T]) -> T:
+        if key not in self.memo:
+            self.memo[key] = learn()
+        return cast(T, self.memo[key])
 
     @property
     def sample_names(self) -> str:
@@ -64,9 +100,14 @@ class Input:
             return IMAGE
         return f"(?i)({'|'.join(re.escape(suffix.lstrip('*')) for suffix in self.accepts.suffixes)})$"
 
-    @cached_property
-    def _listed(self) -> tuple[pa.Table, pa.Table, int]:
-        pieces = self.folder.listing().to_batches()[::-1]
+    def _list(self) -> tuple[pa.Table, pa.Table, int]:
+        """The files that are named as images, the others without clutter, and a count of all."""
+        if len(self.roots) > 1:
+            each = [self.folder.listing(root[:-1]) if root.endswith("/") else self.stat(root) for root in self.roots]
+        else:
+            each = [self.folder.listing()]
+        pieces = [batch for listing in each for batch in listing.to_batches()][::-1]
+        each.clear()
         total = sum(map(len, pieces))
         images, others = [], []
         while pieces:  # Pages are joined and let go as they are sorted: at 17 million, two copies would not fit.
@@ -85,12 +126,37 @@ class Input:
             before = sum(map(len, tables))
             tables = [select(t, lambda files, p=prefix: pc.invert(pc.starts_with(files, p))) for t in tables]  # type: ignore[misc]
             total -= before - sum(map(len, tables))
+        if len(named(tables[1], TABLE)):  # In one piece, the paths can serve a table's rows without a copy.
+            images.clear()
+            tables[0] = tables[0].combine_chunks()
+            pa.default_memory_pool().release_unused()
         return tables[0], tables[1], total
 
+    @cached_property
+    def _kept(self) -> tuple[pa.Table, pa.Table, pa.Table]:
+        """The images, the other files, and those of either kind that `exclude` leaves out."""
+        images, others, _ = self.once("listing", self._list)
+        if not self.layout.exclude:
+            return images, others, images[:0]
+        gone = [self.excludes(listing["file"]) for listing in (images, others)]
+        return (
+            images.filter(~gone[0]),
+            others.filter(~gone[1]),
+            pa.concat_tables(map(pa.Table.filter, (images, others), gone)),
+        )
+
+    def excludes(self, paths: pa.ChunkedArray) -> Mask:
+        gone = np.zeros(len(paths), bool)
+        for glob in self.layout.exclude:
+            if (own := excluded_by(glob, paths, self.root_folders)).any():
+                self.choices.excluded.add(glob)
+                gone |= own
+        return gone
+
     @property
-    def _was_listed(self) -> bool:
+    def was_listed(self) -> bool:
         """Some layouts are recognised without a listing, which may take minutes."""
-        return "_listed" in vars(self)
+        return "listing" in self.memo
 
     def _outputs_inside(self, others: pa.Table) -> set[str]:
         """This job's output and any other data sets that `prep` wrote below the input."""
@@ -103,40 +169,49 @@ class Input:
     @property
     def images(self) -> pa.Table:
         """The folder's files that are named as images."""
-        return self._listed[0]
+        return self._kept[0]
 
     @property
     def others(self) -> pa.Table:
         """The folder's other files, without clutter."""
-        return self._listed[1]
+        return self._kept[1]
+
+    @property
+    def excluded(self) -> pa.Table:
+        return self._kept[2]
 
     def passed_over(self, used: int) -> int:
         """How many of the input's files are left when so many are used."""
-        if self.file:
+        if self.file or self.is_table:
             return 0
-        return max(0, (self._listed[2] if self._was_listed else len(self.folder.peek())) - used)
-
-    def unused(self, used: list[pa.Table]) -> str:
-        """An image or a table in the listing that is not among these files."""
-        if not self._was_listed or self.file:
-            return ""
-        for listing in (named(self.others, r"(?i)\.(csv|tsv|jsonl?|txt|xml|mat)$"), self.images):
-            probes = pa.concat_arrays(
-                [chunk[:: len(chunk) // 50 + 1] for chunk in listing["file"].chunks]
-                or [pa.array([], pa.large_string())]
-            )
-            left = set(probes.to_pylist())
-            for table in used if left else ():
-                left -= set(table["file"].filter(pc.is_in(table["file"], probes)).to_pylist())
-            if left:
-                return str(min(left))
-        return ""
+        return max(0, (self.memo["listing"][2] if self.was_listed else len(self.folder.peek())) - used)
 
     def stat(self, *files: str) -> pa.Table:
         """Those of the named files that exist, as a listing, without listing the folder."""
         entries = {file: entry for file in files if (entry := self.folder.stat(file))}
         sizes, versions = [e.size for e in entries.values()], [e.version for e in entries.values()]
         return pa.table(listing_batch(list(entries), sizes, versions))
+
+
+def allowed_rejects(share: float, total: int) -> float:
+    """Unless the share is 0, ten may be lost even from a small input, if they are no more than a quarter of it."""
+    return max(share * total, min(10, total / 4)) if share else 0
+
+
+def find_inputs(uris: Sequence[str], retry_timeout: float) -> tuple[str, tuple[str, ...]]:
+    """The URI of the nearest folder that is or holds all the inputs, and `Input.roots`."""
+    found = sorted({find_input(uri, retry_timeout) for uri in uris}, key=str)
+    paths = [f"{folder.rstrip('/')}/{file or ''}" for folder, file in found]
+    for outer, inner in permutations(paths, 2):
+        if outer.endswith("/") and inner.startswith(outer):
+            raise PrepError(f"The input {inner} lies in the input {outer}, and would be read twice. Leave one out.")
+    shared = os.path.commonprefix(paths).rpartition("/")[0]
+    if any("://" in path for path in paths) and "://" not in shared:
+        raise PrepError(
+            f"The inputs {' and '.join(uris)} must be on one disk or in one bucket. Copy them together, or build each "
+            "into an output of its own, with --classes-from."
+        )
+    return shared or "/", tuple(sorted(filter(None, (path[len(shared) + 1 :] for path in paths))))
 
 
 def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
@@ -154,7 +229,11 @@ def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
         return folder.uri, None
     if folder.remote and parent != "s3:/" and open_folder(parent, retry_timeout).stat(name):
         return parent, name
-    hint = " Patterns are not expanded: give the folder that holds the files." if set("*?{") & set(folder.uri) else ""
+    hint = (
+        " Give the folder that holds the files, and choose among them with --pattern."
+        if set("*?{") & set(folder.uri)
+        else ""
+    )
     raise PrepError(f"The input {folder.uri} does not exist, or is empty.{hint}")
 
 

@@ -33,13 +33,13 @@ def as_number_lists(name: str, splits: Sequence[pa.ChunkedArray]) -> tuple[Numbe
     if len(flats) < len(splits) or len({flat.sides for flat in filled}) > 1:
         return None
     whole = all(flat.numbers.type == pa.int64() and not flat.numbers.null_count for flat in filled or flats)
-    if not whole and any(_too_large_for_floats(flat.numbers) for flat in filled):
+    if not whole and any(too_large_for_floats(flat.numbers) for flat in filled):
         return None
     field = NumberList(name, "int64" if whole else "float64", (-1, *(filled[0].sides if filled else ())))
     return field, [_nested(flat, field) for flat in flats]
 
 
-def _too_large_for_floats(numbers: pa.ChunkedArray) -> bool:
+def too_large_for_floats(numbers: pa.ChunkedArray) -> bool:
     bounds = pc.min_max(numbers).as_py().values() if numbers.type == pa.int64() else ()
     return any(abs(bound or 0) > 2**53 for bound in bounds)
 

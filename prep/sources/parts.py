@@ -52,7 +52,7 @@ class FileFormat:
 
 def grouped(candidates: Samples, groups: Sequence[Group]) -> Samples:
     """A sample for each group."""
-    parts = replace(candidates, passthrough={}).take([row for group in groups for _, row in group.parts])
+    parts = replace(candidates, cells={}).take([row for group in groups for _, row in group.parts])
     roles = pa.array([role for group in groups for role, _ in group.parts], pa.string())
     table = without_dictionaries(replace(parts, details={**parts.details, "role": roles}).to_arrow())
     starts = np.cumsum([0, *(len(group.parts) for group in groups)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from prep.errors import Reject
 from prep.sources.input import File
+from prep.sources.pattern import INSIDE, Paths
+from prep.storage.folder import listing_batch
 
 _PROBLEM = pa.struct({"reason": pa.string(), "detail": pa.string()})
 
@@ -42,8 +45,12 @@ class Samples:
     """Once the plan has given these samples a shard, each one's place in it."""
     passthrough: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
     """By column, the values that go into the rows without passing through the kernel, such as labels."""
+    cells: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
+    """A table's columns under their own names, until they have become the label and the other passthrough columns."""
     details: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
     """Whatever else a source's `scan` leaves for its own `read`. Nothing else looks at it."""
+
+    LISTING: ClassVar[pa.Schema] = listing_batch([], [], []).schema
 
     @classmethod
     def of_files(cls, listing: pa.Table) -> Samples:
@@ -70,7 +77,7 @@ class Samples:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         mappings = {
             owner: {name.partition(".")[2]: values for name, values in columns.items() if name.startswith(f"{owner}.")}
-            for owner in ("passthrough", "details")
+            for owner in ("passthrough", "cells", "details")
         }
         return cls(**{name: values for name, values in columns.items() if "." not in name}, **mappings)
 
@@ -108,6 +115,14 @@ class Samples:
     def listing(self) -> pa.Table:
         """Of samples that are whole files."""
         return pa.table({"file": self.files, "size": self.sizes, "version": self.versions})
+
+    @property
+    def paths(self) -> Paths:
+        """What patterns are matched to: a file's path, or an archive's and then its member's."""
+        text = pa.large_string()
+        if self.members is None or self.members.type != text:
+            return Paths(self.files.cast(text))
+        return Paths(pc.binary_join_element_wise(self.files.cast(text), self.members, pa.scalar(INSIDE, text)), True)
 
     def block_starts(self) -> NDArray[np.intp]:
         """The first row of each block. Without blocks, all the samples count as one."""

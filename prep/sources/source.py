@@ -1,7 +1,7 @@
 """What a source is, and what it hands on."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,6 +15,27 @@ from prep.storage.folder import Folder
 
 IMAGE_FILES = (Content.PICTURE, Content.FILE)
 """What a source holds if it hands on encoded files, and never looks inside them."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a table's columns, besides their values."""
+
+    place: str = ""
+    names: tuple[str, ...] = ()
+    """In their order, the images' column too, so that they can be chosen by number."""
+    untyped: frozenset[str] = frozenset()
+    """Those that were read as text, and may be numbers."""
+    separator: str = ""
+    """Of a text file."""
+    guessed: bool = False
+    """Whether the file has no header, so that the names are made up."""
+    classes: Mapping[str, list[str]] = field(default_factory=dict)
+    """For a column of numbers, the names that the file gives them."""
+
+    def flag_for(self, column: str) -> str:
+        """How the user would choose it: by its name, or by its number if the name is made up."""
+        return column.removeprefix("column_") if self.guessed else column
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,8 @@ class ScanResult:
     """Where the samples' files are, if not in the input's folder."""
     passed_over: int = 0
     """Members of archives that are not samples."""
+    header: Header = field(default_factory=Header)
+    """Of `samples.cells`."""
 
     @property
     def in_blocks(self) -> bool:
@@ -57,7 +80,7 @@ class Sample(NamedTuple):
     """Its place among the samples that `read` was given."""
     key: str
     data: Record | Reject
-    label: int | None = None
+    label: float | None = None
     """Set by a source that learns it only by reading the sample."""
 
 
@@ -66,7 +89,7 @@ Read = Callable[[Folder, Samples], Iterator[Sample]]
 
 @dataclass(frozen=True)
 class Source:
-    """One input layout."""
+    """One kind of container."""
 
     name: str
     """As given to --layout."""
@@ -79,3 +102,5 @@ class Source:
     """On the driver: the claimed files' samples, by split. Without splits, the one name is ""."""
     read: Read
     """On a worker: some of `ScanResult.samples`, in any order."""
+    is_empty: Callable[[Input, pa.Table], bool] = lambda input, files: False
+    """Whether the claimed files turn out to hold no sample. It is asked only if another source claims files too."""

@@ -1,19 +1,38 @@
 """Reading a text file that a person may have saved."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from prep.errors import PrepError
-from prep.storage.folder import Folder
+from prep.sources.input import Input
+
+_HEAD_BYTES = 1 << 20
 
 
 @contextmanager
-def open_text(folder: Folder, name: str) -> Iterator[TextIO]:
-    """UTF-8, with or without a byte order mark, and any line ending."""
+def decoded(file: BinaryIO, place: str, input: Input) -> Iterator[TextIO]:
+    """The file's text, with any line ending. Its `encoding` is the stated one, or else the one that fits its start."""
+    if encoding := input.layout.text_encoding:
+        input.choices.use(text_encoding=encoding)
+    else:
+        from bs4 import UnicodeDammit
+
+        head = file.read(_HEAD_BYTES)
+        whole_lines = head.rpartition(b"\n")[0] if len(head) == _HEAD_BYTES else head
+        encoding = UnicodeDammit(whole_lines, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+        encoding = encoding.removesuffix("le").removesuffix("be")  # Without a byte order, Python drops the mark.
+        file.seek(0)
     try:
-        with io.TextIOWrapper(folder.open(name), "utf-8-sig") as text:
+        with io.TextIOWrapper(file, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding) as text:
             yield text
-    except UnicodeDecodeError:
-        raise PrepError(f"{folder.uri}/{name} is not UTF-8 text. Save it with that encoding.") from None
+    except UnicodeError:
+        raise PrepError(f"{place} is not {encoding} text. Name its encoding with --text-encoding.") from None
+
+
+@contextmanager
+def open_text(input: Input, name: str) -> Iterator[TextIO]:
+    with decoded(input.folder.open(name), f"{input.folder.uri}/{name}", input) as text:
+        yield text

@@ -12,7 +12,7 @@ from prep.format import names
 from prep.format.agreement import SplitSchema, disagreement
 from prep.format.manifest import Manifest, Shard, checksum, id_is_right, read_manifest, read_splits
 from prep.format.shard import index_is_right
-from prep.sources.splits import split_folders
+from prep.sources.detect.splits import split_folders
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, Missing
 

@@ -70,7 +70,7 @@ def test_bad_settings_are_refused_when_built(settings, words):
 
 
 def test_near_misses_get_their_remedy(faces, prepared, out):
-    assert "Patterns are not expanded" in fails("images", "--input", faces / "id_*", "--output", out)
+    assert "choose among them with --pattern" in fails("images", "--input", faces / "id_*", "--output", out)
     assert fails("inspect", shards(prepared)[0]).endswith(f"Give the data set's folder, {prepared}.")
     assert "must be a local file" in fails("report", prepared, "--to", "s3://bucket/report.html")
 

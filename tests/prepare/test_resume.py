@@ -149,9 +149,11 @@ def test_a_changed_input_stops_the_job_by_name(faces, tmp_path, out, finished):
 
 def test_another_recipe_is_refused_by_name(faces, out):
     expected = stored(build(faces, out, **SMALL))
-    for name, value in {"width": 25, "fit": "crop", "seed": 1, "order": "source", "layout": "flat"}.items():
+    for name, value in {"width": 25, "fit": "crop", "seed": 1, "order": "source"}.items():
         with pytest.raises(prep.PrepError, match=f"built with {name}=.* asks for {name}={value}"):
             build(faces, out, **SMALL | {name: value})
+    with pytest.raises(prep.PrepError, match=r"built with --layout folders .* reads --layout flat"):
+        build(faces, out, layout="flat", **SMALL)
     assert stored(build(faces, out, max_rejects=0.5, **SMALL)) == expected  # That changes no byte.
 
 

@@ -78,7 +78,7 @@ def listed(folder, **labels):
 def test_labels_have_one_type(tmp_path, out):
     build(listed(tmp_path / "a", train=[0.5, 2], val=[1, 3]), out)
     assert [repr(label) for label in sorted(by_key(out / "val").values())] == ["1.0", "3.0"]
-    with pytest.raises(prep.PrepError, match="labels of val are names"):
+    with pytest.raises(prep.PrepError, match=r"train has 0\.5, 2, and val has x, y"):
         build(listed(tmp_path / "b", train=[0.5, 2], val=["x", "y"]), tmp_path / "other")
     assert not shards(tmp_path / "other/train")
 

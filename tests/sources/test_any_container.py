@@ -74,9 +74,10 @@ def test_an_archive_is_a_sample_only_when_that_is_asked_for(tmp_path):
     assert contents("c") == {"a.tar#1.wav": b"one", "a.tar#1.cls": b"7"}
     assert contents("d", ".wav") == {"a.tar#1.wav": b"one"} and by_key(tmp_path / "d") == {"a.tar#1.wav": 7}
     write(source, {"2.wav": b"two"})
-    assert contents("e", ".wav") == {"2.wav": b"two"}
-    with pytest.raises(prep.PrepError, match="--layout folders or --layout tar"):
-        contents("f")
+    assert contents("e", ".wav", layout="folders") == {"2.wav": b"two"}
+    for suffixes in ((), ".wav"):
+        with pytest.raises(prep.PrepError, match=r"(?s)--layout folders .*--layout tar"):
+            contents("f", suffixes)
 
 
 @pytest.mark.parametrize("layout", ["parquet", "tfrecord", "recordio", "list"])

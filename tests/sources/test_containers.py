@@ -125,7 +125,7 @@ def test_a_damaged_byte_never_crashes_the_job(name, where, flip):
                 build(write(f"{folder}/in", {name: bytes(data)}), Path(folder, "out"), width=8, height=8)
             )
         except prep.PrepError as error:
-            assert folder in str(error)
+            assert folder in str(error) or name in str(error)
 
 
 @pytest.mark.parametrize(("where", "flip"), [(5, 2), (115, 2), (288, 2), (487, 128), (1012, 1)])

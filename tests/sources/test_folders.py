@@ -80,7 +80,7 @@ def test_images_beside_classes_are_passed_over_only_if_few(tmp_path, out):
     classed = [f"{name}/{i}.png" for name in "ab" for i in range(5)]
     assert sorted(by_key(build(tree(tmp_path, "cover.png", *classed), out))) == classed
     source = tree(tmp_path, *[f"{i}.png" for i in range(9)])
-    with pytest.raises(prep.PrepError, match=r"10 of 20 samples lie beside.*--layout flat"):
+    with pytest.raises(prep.PrepError, match=r"(?s)10 of 20 samples would be passed over.*--pattern '\*\*'"):
         build(source, tmp_path / "again")
     assert len(rows(build(source, tmp_path / "again", layout="flat"))) == 20
 
@@ -115,12 +115,12 @@ def test_splits_share_one_class_list(tmp_path, out):
         (["seg_train", "seg_test"], True),
         (["train2017", "val2017"], True),
         (["train"], True),
-        (["bus", "car", "train"], False),
+        (["train", *"abcdefghi"], False),
         (["bullet_train", "steam_train", "test_tube", "valley"], False),
     ],
 )
 def test_splits_are_told_from_classes(tmp_path, out, folders, splits):
-    build(tree(tmp_path, *[f"{name}/x.png" for name in folders]), out)
+    build(tree(tmp_path, *[f"{name}/{file}.png" for name in folders for file in "xy"]), out)
     assert all((out / name / "_prep/manifest.json").exists() == splits for name in folders)
     assert splits or prep.Dataset(out).classes == sorted(folders)
 
@@ -192,10 +192,10 @@ def test_classes_are_found_wherever_the_split_stands(tmp_path, out, pattern):
     assert [sorted(by_key(out / split).values()) for split in ("train", "test")] == [[0, 1], [1]]
 
 
-def test_a_folder_named_images_is_no_class_and_a_list_for_one_split_is_a_question(tmp_path, out):
+def test_a_folder_named_images_is_no_class_and_a_list_may_label_one_split(tmp_path, out):
     source = tree(tmp_path, "train/n1/images/1.png", "train/n2/images/2.png", "val/images/3.png", "test/test/4.png")
-    with pytest.raises(prep.PrepError, match="--layout folders or --layout list"):
-        build(write(source, {"val/val_annotations.txt": "3.png n2"}), out)
+    build(write(source, {"val/val_annotations.txt": "3.png n2"}), tmp_path / "listed")
+    assert by_key(tmp_path / "listed/val") == {"val/images/3.png": 1}
     build(source, out, layout="folders")
     assert [prep.Dataset(out / split).classes for split in ("train", "val", "test")] == [["n1", "n2"], [], []]
 
@@ -206,6 +206,6 @@ def test_prefixed_splits_beside_another_folder_are_a_question(tmp_path, out):
 
 
 def test_the_job_names_classes_and_a_table_that_it_passed_over(tmp_path, out, capsys):
-    build(write(tree(tmp_path, "cat/1.png", "dog/2.png"), {"labels.csv": "id,breed\n1,pug"}), out)
+    build(write(tree(tmp_path, "cat/1.png", "dog/2.png"), {"labels.csv": "breed,legs\npug,four"}), out)
     said = capsys.readouterr()
     assert "passing over 1 other file such as labels.csv" in said.err and "2 (cat, dog)" in said.out

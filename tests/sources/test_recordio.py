@@ -110,9 +110,8 @@ def test_an_index_that_does_not_match_is_named(records, tmp_path, out, spoil):
 
 
 def test_a_fraction_is_not_rounded_into_a_class(tmp_path, out):
-    build(pack(tmp_path / "in", [(1, swatch(1)), (2.5, swatch(2))]), out, max_rejects=1)
-    assert by_key(out) == {"data.rec#0": 1}
-    assert prep.Dataset(out).manifest.rejects == {"label is not a class number": 1}
+    build(pack(tmp_path / "in", [(1, swatch(1)), (2.5, swatch(2))]), out)
+    assert by_key(out) == {"data.rec#0": 1.0, "data.rec#1": 2.5}
 
 
 def test_train_and_val_are_splits_with_one_class_count(tmp_path, out):

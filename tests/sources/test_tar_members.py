@@ -64,14 +64,14 @@ def test_linked_images_and_sidecars_are_their_targets(tmp_path, out, pack):
         ("5.png", SOFT, "5.png"), ("5.cls", b"0"),
     )  # fmt: skip
     build(write(tmp_path / "in", {"a.tar": pack(data)}), out)
-    found = {row["key"][6]: (row["image"][0], row["txt"], row["label"]) for row in rows(out)}
-    assert found == {
-        "0": (2, "new", 3),
-        "1": (1, "old", 3),
-        "2": (2, "new", 3),
-        "3": (2, "new", 3),
-        "4": (9, "blob", 5),
-    }
+    assert sorted((row["key"][6], row["image"][0], row["txt"], row["label"]) for row in rows(out)) == [
+        ("0", 1, "old", 3),
+        ("0", 2, "new", 3),
+        ("1", 1, "old", 3),
+        ("2", 2, "new", 3),
+        ("3", 2, "new", 3),
+        ("4", 9, "blob", 5),
+    ]
     assert prep.Dataset(out).manifest.rejects == {"broken link": 1}
 
 
@@ -111,4 +111,4 @@ def test_idx_sets_in_folders_with_like_names_are_all_read(tmp_path, out):
     for label, folder in enumerate(["digits-ubyte", "fashion-ubyte", "set", "SET"]):
         files[f"{folder}/images-idx3-ubyte"] = idx(noise(1, 3, 3))
         files[f"{folder}/labels-idx1-ubyte"] = idx(np.array([label], np.uint8))
-    assert sorted(by_key(build(write(tmp_path / "in", files), out)).values()) == [0, 1, 2, 3]
+    assert sorted(by_key(build(write(tmp_path / "in", files), out, allow="joined-files")).values()) == [0, 1, 2, 3]

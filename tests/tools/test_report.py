@@ -122,7 +122,7 @@ def test_it_reads_a_few_rows_and_does_without_the_sources(faces, tmp_path, out, 
 def test_the_page_stays_small_with_many_classes(tmp_path, out):
     lines = "".join(f"{i % 9}.png c{i % 6000}\n" for i in range(9000))
     source = write(tmp_path / "in", {f"{i}.png": encoded(noise(2, 2, 3, seed=i)) for i in range(9)} | {"l.txt": lines})
-    page = report(build(source, out), tmp_path / "r.html")
+    page = report(build(source, out, allow="repeated-images"), tmp_path / "r.html")
     assert len(page) < 200_000 and "Classes by their number of rows" in page
 
 

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from prep.errors import PrepError
 from prep.format.shard import Receipt, Rejected
 from prep.prepare.plan.plan import Plan
-
-_FEW = 10
-"""So many rejects pass under any share but 0, unless they are more than a quarter of the samples."""
+from prep.sources.input import allowed_rejects
 
 _SMALL = 1000
 """A data set of so few samples is judged once all are seen, so that the advice rests on its true count."""
@@ -31,7 +29,7 @@ class Budget:
                 self._reasons[reject.reason] += 1
                 self._examples.setdefault(reject.reason, reject)
         rejects, share = self._reasons.total(), self._share or 0
-        allowed = max(share * self._total, min(_FEW, self._total / 4)) if share else 0
+        allowed = allowed_rejects(share, self._total)
         if self._share is not None and self._seen < self._total <= _SMALL:
             return
         hopeless = self._at_random and rejects > 2 * share * self._seen + 200

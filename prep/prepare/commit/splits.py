@@ -11,7 +11,7 @@ from prep.format.manifest import Manifest, read_json, read_splits, to_json
 from prep.prepare.commit.output import check_ours, clear, mark_incomplete
 from prep.prepare.plan.plan import Plan
 from prep.prepare.progress import say
-from prep.sources.splits import split_folders
+from prep.sources.detect.splits import split_folders
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
 

@@ -27,6 +27,7 @@ def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> di
     """Print what the job would do, and give the figures by each data set's URI."""
     splits = resolve(job, scanned, root)
     starting_cpu = time.process_time()
+    report(printable("The input", *scanned.lines(), ""))
     estimates, contexts = {}, [split.context for split in splits]
     for name, split in zip(scanned.splits, splits, strict=True):
         one = estimate(split.context, split.scan_result, split.recipe, _SECONDS / len(splits))

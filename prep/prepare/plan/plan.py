@@ -24,8 +24,9 @@ from prep.sources.samples import Samples, without_dictionaries
 from prep.sources.source import ScanResult
 from prep.storage.folder import Bytes, Folder, Missing, Span
 
-_FILE_BYTES = 32 << 20
-_SLICE = 1 << 20
+_FILE_BYTES = 16 << 20
+_TAKEN_BYTES = 16 << 20
+_SLICE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def make_plan(context: Context, result: ScanResult, recipe: Recipe) -> Plan:
         result.samples, assign_shards(result, shard_rows, recipe["seed"] if mixed else None)
     ):
         if len(file) > _FILE_BYTES:
-            output.put(names.plan_part(plan, "samples", number), bytes(file))
+            output.put(names.plan_part(plan, "samples", number), memoryview(file))
             file, number = bytearray(), number + 1
         data = _serialised(samples.to_arrow())
         shards.append(
@@ -102,7 +103,7 @@ def make_plan(context: Context, result: ScanResult, recipe: Recipe) -> Plan:
             )
         )
         file += data
-    output.put(names.plan_part(plan, "samples", number), bytes(file))
+    output.put(names.plan_part(plan, "samples", number), memoryview(file))
     input_parts = []
     for number, start in enumerate(range(0, len(result.inputs), _SLICE)):
         input_parts.append(names.plan_part(plan, "inputs", number))
@@ -137,13 +138,14 @@ def _take_each(samples: Samples, dealt: Iterator[tuple[RowNumbers, RowNumbers, s
 
     Arrow's own `take` would first copy a chunked table whole. This takes from each chunk, for many shards at once.
     """
-    batches = samples.to_arrow().to_batches()
+    table = samples.to_arrow()
+    batches, at_once = table.to_batches(), _TAKEN_BYTES * len(table) // table.get_total_buffer_size()
     starts = np.cumsum([0, *map(len, batches)])
     while True:
         shards, count = [], 0
         for rows, positions, block in dealt:
             shards.append((rows, positions, block))
-            if (count := count + len(rows)) >= _SLICE // 2:
+            if (count := count + len(rows)) >= at_once:
                 break
         if not shards:
             return
@@ -153,13 +155,19 @@ def _take_each(samples: Samples, dealt: Iterator[tuple[RowNumbers, RowNumbers, s
         pieces = [
             batches[i].take(wanted[order[cuts[i] : cuts[i + 1]]] - starts[i]) for i in np.flatnonzero(np.diff(cuts))
         ]
-        taken, first = without_dictionaries(pa.Table.from_batches(pieces)).take(np.argsort(order)), 0
+        taken, first = without_dictionaries(pa.Table.from_batches(pieces)).take(_inverse(order)), 0
         for rows, positions, block in shards:
             yield (
                 replace(Samples.from_arrow(taken.slice(first, len(rows))), positions=positions.astype(np.int32)),
                 block,
             )
             first += len(rows)
+
+
+def _inverse(order: RowNumbers) -> RowNumbers:
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
 
 
 def _serialised(table: pa.Table) -> Bytes:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -20,10 +21,10 @@ from prep.prepare.plan.assign_shards import mean_size
 from prep.prepare.plan.plan import versions
 from prep.records import Record
 from prep.serialise import serialise
-from prep.sources import recognise
-from prep.sources.classes import share_classes
+from prep.sources.advice import decide, examples
 from prep.sources.input import Input
-from prep.sources.passthrough import declare_columns
+from prep.sources.layout import Layout
+from prep.sources.reading import Reading
 from prep.sources.source import ScanResult, Source
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
@@ -36,17 +37,30 @@ _TRIED = 12
 @dataclass(frozen=True)
 class Scan:
     folder: Folder
-    source: Source
-    splits: dict[str, ScanResult]
-    passed_over: int
-    unused: str
-    """One of those files that the user might miss, if there is one."""
+    reading: Reading
+
+    @property
+    def source(self) -> Source:
+        return self.reading.source
+
+    @property
+    def splits(self) -> dict[str, ScanResult]:
+        return self.reading.splits
 
     def in_words(self) -> str:
-        if not self.passed_over:
+        count, unused = self.reading.passed_over, self.reading.unused
+        if not count:
             return self.source.description
-        example = f" such as {self.unused}" if self.unused else ""
-        return f"{self.source.description}, passing over {counted(self.passed_over, 'other file')}{example}"
+        example = f" such as {', '.join(unused)}" if unused else ""
+        return f"{self.source.description}, passing over {counted(count, 'other file')}{example}"
+
+    def lines(self) -> list[str]:
+        """The layout as flags, a few rows as they were read, and whatever else the user should know."""
+        rows = [
+            f"  {'' if i else 'such as':<8} {key}{f'  label {label}' * bool(label)}{f'  split {split}' * bool(split)}"
+            for i, (key, label, split) in enumerate(examples(self.splits))
+        ]
+        return [f"  flags    {self.reading.layout.flags()}", *rows, *(f"  {note}" for note in self.reading.notes)]
 
 
 @dataclass(frozen=True)
@@ -64,36 +78,23 @@ class Split:
         )
 
 
-def scan(job: Job, folder: Folder, file: str | None, output: str) -> Scan:
+def scan(job: Job, folder: Folder, roots: tuple[str, ...], output: str) -> Scan:
     given = None
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
         given = read_class_names(other, manifest := read_manifest(other)) or numbered_classes(other, manifest)
     input = Input(
         folder,
-        file,
+        roots,
         output,
-        job.splits,
-        job.image_column,
-        job.label_column,
+        Layout().adding(job),
         job.kernel.accepts,
         natural=job.order == "source" and job.class_order == "natural",
+        class_order=job.class_order,
+        classes=given,
+        max_rejects=job.max_rejects,
     )
-    source, files = recognise(input, job.layout)
-    splits = {name: result for name, result in source.scan(input, files).items() if len(result.samples)}
-    if not splits:
-        hint = " Archives inside archives are not opened." if source.name in ("tar", "zip") else ""
-        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
-    if lacking := [name for name in job.splits or () if name not in splits]:
-        has = f"the splits {', '.join(splits)}" if any(splits) else "no splits"
-        raise PrepError(f"{input.uri} has no split named {lacking[0]}: it has {has}.")
-    # Splits that this job leaves out still have their say in the class list.
-    splits = share_classes(declare_columns(splits), job.class_order, given)
-    inputs = list({id(result.inputs): result.inputs for result in splits.values()}.values())
-    passed_over = input.passed_over(sum(map(len, inputs))) + sum(result.passed_over for result in splits.values())
-    return Scan(
-        folder, source, {name: splits[name] for name in job.splits or splits}, passed_over, input.unused(inputs)
-    )
+    return Scan(folder, decide(input))
 
 
 def resolve(job: Job, scanned: Scan, root: Folder) -> list[Split]:
@@ -142,7 +143,8 @@ def _split(job: Job, scanned: Scan, result: ScanResult, kernel: Resolved[Any], o
         result.in_runs,
     )
     order = job.order or ("source" if result.ordered or result.paired else "mixed")
-    return Split(result, context, job.recipe() | {"order": order})
+    layout = msgspec.json.decode(msgspec.json.encode(scanned.reading.layout.stated()))  # As it is read back.
+    return Split(result, context, job.recipe() | {"order": order, "layout": layout})
 
 
 def try_some(context: Context, result: ScanResult) -> None:

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from prep.errors import PrepError, Reject
 from prep.fields import LABEL
 from prep.records import Content
+from prep.sources.containers import each_split
 from prep.sources.input import File, Input, named
 from prep.sources.ranges import MAX_UNPACKED_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.splits import each_split
 from prep.sources.streams import compression, read_packed, scan_each, unpacked
 from prep.storage.folder import Folder
 

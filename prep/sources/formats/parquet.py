@@ -1,24 +1,30 @@
 """Parquet with a column of files: binary, or Hugging Face's struct of bytes and path."""
 
-import json
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.errors import PrepError, Reject
+from prep.sources.containers import each_split, with_stated_tables
+from prep.sources.detect.splits import apart, family
+from prep.sources.formats.parquet_schema import class_names, explained, holds_files
 from prep.sources.input import File, Input, named
-from prep.sources.passthrough import find_column, plain, with_columns
+from prep.sources.layout import Layout, Unclear
+from prep.sources.presets.hugging_face import stated_patterns
 from prep.sources.ranges import MAX_RECORD_BYTES, too_large
 from prep.sources.samples import Samples
-from prep.sources.source import IMAGE_FILES, Sample, ScanResult, Source
-from prep.sources.splits import each_split
+from prep.sources.source import IMAGE_FILES, Header, Sample, ScanResult, Source
 from prep.sources.streams import scan_each
+from prep.sources.tables.table import NAMES_IMAGES, columns_named, find_column, plain
 from prep.storage.folder import Folder, check_version
 
 _BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
@@ -30,36 +36,48 @@ _BATCH_ROWS = 256
 
 @contextmanager
 def _opened(folder: Folder, name: str) -> Iterator[pq.ParquetFile]:
-    try:
-        with folder.open(name) as stream:
-            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError, UnicodeDecodeError) as error:
-        raise PrepError(f"{folder.uri}/{name} is cut off, damaged or not Parquet: {error}") from None
+    with explained(f"{folder.uri}/{name}"), folder.open(name) as stream:
+        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
-def _holds_files(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return "bytes" in kind.names and _holds_files(kind["bytes"].type)
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+def with_files(input: Input, files: pa.Table) -> pa.Table:
+    """Those that hold files themselves, and not just their paths. One of each family of names is looked into."""
+
+    def look(name: str) -> bool:
+        with suppress(PrepError), _opened(input.folder, name) as parquet:
+            columns = [field for field in parquet.schema_arrow if holds_files(field.type)]
+            if not columns or not parquet.metadata.num_rows or not all(pa.types.is_struct(f.type) for f in columns):
+                return bool(columns)
+            first = next(parquet.iter_batches(4, columns=[field.name for field in columns]))
+            return any(own.field("bytes").null_count < len(own) for own in first.columns)
+        return True  # Reading it in full will say what is wrong.
+
+    names = files["file"].to_pylist()
+    holds = [input.once(("holds files", family(name)), partial(look, name)) for name in names]
+    return files.filter(pa.array(holds, pa.bool_()))
 
 
 def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
-    names = [field.name for field in schema if _holds_files(field.type)]
+    names = [field.name for field in schema if holds_files(field.type)]
+    if asked and (chosen := columns_named(schema.names, asked)) and chosen[0] in names:
+        return chosen[0]
     if asked:
         return find_column(names, asked, place, "--image-column")
     likely = names if len(names) == 1 else [name for name in names if plain(name) in ("image", "img", "jpg", "png")]
     if not names:
         raise PrepError(f"{place} has no column of image files. Its columns are {', '.join(schema.names)}.")
     if len(likely) != 1:
-        raise PrepError(f"In {place}, the columns {' and '.join(names)} could hold the images. Pass --image-column.")
+        options = [Layout(image_column=name) for name in names]
+        raise Unclear(f"In {place}, the columns {' and '.join(names)} could hold the images.", options=options)
     return str(likely[0])
 
 
-def _rows(input: Input, file: File) -> Samples:
+def _rows(input: Input, file: File) -> tuple[Samples, pa.Schema, str]:
+    """The file's rows, its schema and its column of images."""
     with _opened(input.folder, file.name) as parquet:
         schema = parquet.schema_arrow
-        image = _image_column(schema, input.image_column, f"{input.folder.uri}/{file.name}")
-        others = parquet.read([field.name for field in schema if not _holds_files(field.type)])
+        image = _image_column(schema, input.layout.image_column, f"{input.folder.uri}/{file.name}")
+        others = parquet.read([field.name for field in schema if not holds_files(field.type)])
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         counts = np.array([group.num_rows for group in groups], np.int64)
         others.validate(full=True)
@@ -76,28 +94,74 @@ def _rows(input: Input, file: File) -> Samples:
     rows, begins = np.arange(len(group)), (within == 0) | (np.diff(block, prepend=0) != 0)
     places = {"column": pa.repeat(image, len(group)), "group": group, "within": within, "begins": begins}
     samples = Samples.packed(file, rows, sizes[group] // counts[group], rows, **places)
-    return replace(samples, passthrough={name: others[name] for name in others.column_names})
-
-
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """By column, from Hugging Face's metadata."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    return {name: feature["names"] for name, feature in features.items() if "names" in feature}
+    return replace(samples, cells={name: others[name] for name in others.column_names}), schema, image
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     def scan(own: pa.Table) -> ScanResult:
-        rows = scan_each(input.folder, own, lambda file: _rows(input, file))
-        others, blocks = pa.table(rows.passthrough), pa.chunked_array([np.cumsum(rows.details["begins"].to_numpy())])
-        samples = replace(rows, blocks=blocks, passthrough={})
-        with _opened(input.folder, own["file"][0].as_py()) as parquet:
-            classes = _class_names(parquet.schema_arrow)
-        label = next(iter(classes), None)
-        if input.label_column:
-            label = find_column(others.column_names, input.label_column, input.uri, "--label-column")
-        return with_columns(ScanResult(samples, own), others, label, input.uri, classes.get(label or ""))
+        names, each = own["file"].to_pylist(), {}
 
-    return each_split(input, files, scan)
+        def rows_of(file: File) -> Samples:
+            each[file.name] = input.once(("rows", file.name, input.layout.image_column), partial(_rows, input, file))
+            return each[file.name][0]
+
+        rows = scan_each(input.folder, own, rows_of)
+        rows = replace(rows, blocks=pa.chunked_array([np.cumsum(rows.details["begins"].to_numpy())]))
+        _, schema, image = each[names[0]]
+        input.choices.use(image_column=image)
+        if dropped := [field.name for field in schema if holds_files(field.type) and field.name != image]:
+            input.choices.note(f"Dropped the binary column{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
+        rows, classes = _with_one_list(input, rows, {name: class_names(each[name][1]) for name in names})
+        header = Header(input.uri, tuple(dict.fromkeys([*schema.names, *rows.cells])), classes=classes)
+        return ScanResult(rows, own, header=header)
+
+    splits = each_split(input, files, scan, stated_patterns(input, files))
+    if input.layout.table:
+        splits = with_stated_tables(input, splits, partial(_names, input))
+    return splits
+
+
+def _with_one_list(
+    input: Input, rows: Samples, by_file: dict[str, dict[str, list[str]]]
+) -> tuple[Samples, dict[str, list[str]]]:
+    """Where files have different class lists, their numbers are brought to one list by name."""
+    cells, joined = dict(rows.cells), {}
+    for column in dict.fromkeys(name for own in by_file.values() for name in own if name in cells):
+        groups: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+        for file, lists in by_file.items():
+            if column in lists:
+                groups[tuple(lists[column])][file] = ""
+        joined[column] = list(dict.fromkeys(chain(*groups))) if len(groups) > 1 else list(min(groups))
+        if len(groups) == 1:
+            continue
+        one, other, *_ = (min(own) for own in groups.values())
+        text = f"{one} and {other} have different class lists for {column}, and would be joined."
+        input.choices.find("joined-files", text, *apart(input, list(groups.values()), dict.fromkeys(by_file, "")))
+        if not pa.types.is_integer(cells[column].type):
+            raise PrepError(f"{text} Build each from its own input.")
+        labels, number = cells[column].fill_null(-1).to_numpy().copy(), {n: i for i, n in enumerate(joined[column])}
+        for names, own in groups.items():
+            theirs = pc.is_in(rows.files.cast(pa.string()), pa.array(list(own))).to_numpy() & (labels >= 0)
+            if labels[theirs].max(initial=0) >= len(names):
+                raise PrepError(f"{min(own)} holds the label {labels[theirs].max()}, but names only {len(names)}.")
+            labels[theirs] = np.array([number[name] for name in names])[labels[theirs]]
+        cells[column] = pa.chunked_array([pa.array(labels, mask=cells[column].is_null().to_numpy())])
+    return replace(rows, cells=cells), joined
+
+
+def _names(input: Input, result: ScanResult) -> pa.ChunkedArray:
+    """What a table calls each row: a column of names or ids, or else the path that is stored with the image."""
+    image = result.samples.details["column"][0].as_py()
+    for name, cells in result.samples.cells.items():
+        if NAMES_IMAGES.search(name) and not pa.types.is_nested(cells.type) and len(cells.unique()) == len(cells):
+            return cells.cast(pa.large_string()).fill_null("")
+    paths = []
+    for name in result.inputs["file"].to_pylist():
+        with _opened(input.folder, name) as parquet:
+            if "path" not in getattr(parquet.schema_arrow.field(image).type, "names", ()):
+                raise PrepError(f"{name} has no column of names or paths, so no table can be joined to it.")
+            paths += pc.struct_field(parquet.read([f"{image}.path"])[0], "path").cast(pa.large_string()).chunks
+    return pa.chunked_array(paths, pa.large_string()).fill_null("")
 
 
 class _Cell(NamedTuple):

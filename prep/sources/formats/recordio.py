@@ -1,21 +1,24 @@
 """MXNet RecordIO, as `im2rec` and InsightFace write it: NAME.rec, with offsets in NAME.idx."""
 
+import math
 import struct
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
-from prep.fields import LABEL
+from prep.fields import LABEL, Number
 from prep.ops.stored_values import Numbers
+from prep.sources.containers import each_split
 from prep.sources.input import File, Input, files_in, named
 from prep.sources.ranges import read_ranges
 from prep.sources.samples import Samples
 from prep.sources.source import IMAGE_FILES, Sample, ScanResult, Source
-from prep.sources.splits import each_split
 from prep.sources.text import open_text
 from prep.storage.folder import Bytes, Folder
 
@@ -25,6 +28,7 @@ _HEADER = struct.Struct("<IfQQ")
 _LENGTH = (1 << 29) - 1
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 
+_PROBES = 32
 _SMALL = 128
 """Records up to this size are read while planning, to leave out metadata. Glint360K's are 40 bytes."""
 
@@ -35,17 +39,40 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
         for file in files_in(files):
             stem = file.name[:-3]
             inputs.append(input.stat(f"{stem}idx", f"{stem}IDX")[:1])
-            each.append(_records(input.folder, file, inputs[-1]["file"].to_pylist()))
+            each.append(_records(input, file, inputs[-1]["file"].to_pylist()))
         return ScanResult(Samples.concat(each), pa.concat_tables(inputs), (LABEL,))
 
-    return each_split(input, files, scan)
+    splits = each_split(input, files, scan)
+    if not any(_has_quantities(input.folder, result.samples) for result in splits.values()):
+        return splits
+    return {
+        split: replace(result, samples=_as_quantities(result.samples), columns=(Number(LABEL.name, "float64"),))
+        for split, result in splits.items()
+    }
 
 
-def _records(folder: Folder, file: File, index: list[str]) -> Samples:
+def _as_quantities(samples: Samples) -> Samples:
+    return replace(samples, details={"quantity": pa.chunked_array([np.ones(len(samples), np.int8)])})
+
+
+def _has_quantities(folder: Folder, samples: Samples) -> bool:
+    """Whether a fair share of some records have labels with fractions. A stray one among classes is a reject."""
+    if LABEL.name in samples.passthrough or not len(samples):
+        return False
+    rows = np.unique(np.linspace(0, len(samples) - 1, _PROBES, dtype=int)).tolist()
+    some = _as_quantities(Samples.concat(samples.slice(row, 1) for row in rows))
+    fractions = 0
+    with suppress(PrepError):  # A wrong index is for the workers to report.
+        fractions = sum(not float(sample.label or 0).is_integer() for sample in _read(folder, some))
+    return 4 * fractions >= len(rows) and fractions > (len(rows) > 2)
+
+
+def _records(input: Input, file: File, index: list[str]) -> Samples:
+    folder = input.folder
     uri, size = f"{folder.uri}/{file.name}", file.size
     with folder.open(file.name) as stream:
         if index:
-            keys, offsets = _read_index(folder, index[0])
+            keys, offsets = _read_index(input, index[0])
             _check_index(stream, uri, f"{folder.uri}/{index[0]}", offsets, size)
         else:
             keys, offsets = _rebuild_index(stream, uri, size)
@@ -58,14 +85,14 @@ def _records(folder: Folder, file: File, index: list[str]) -> Samples:
     return Samples.packed(file, offsets, sizes[keep], keys)
 
 
-def _read_index(folder: Folder, name: str) -> tuple[Numbers, Numbers]:
+def _read_index(input: Input, name: str) -> tuple[Numbers, Numbers]:
     """Keys and offsets, by offset."""
     try:
-        with open_text(folder, name) as text:
+        with open_text(input, name) as text:
             keys, offsets = np.loadtxt(text, np.int64, ndmin=2).T
     except ValueError as error:
         raise PrepError(
-            f"{folder.uri}/{name} is not lines of a key, a tab and an offset ({str(error).rstrip('.')}). "
+            f"{input.folder.uri}/{name} is not lines of a key, a tab and an offset ({str(error).rstrip('.')}). "
             "Copy it again, or remove it to have it rebuilt."
         ) from None
     order = np.argsort(offsets, kind="stable")
@@ -148,10 +175,10 @@ def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
             assert samples.offsets is not None
             (uri, _, number), at = f"{folder.uri}/{keys[row]}".rpartition("#"), samples.offsets[row].as_py()
             raise _mismatch(uri, f"{uri[:-3]}idx", f"record {number} is not at byte {at:,}, or ends elsewhere")
-        yield Sample(row, keys[row], *_unpack(content))
+        yield Sample(row, keys[row], *_unpack(content, "quantity" in samples.details))
 
 
-def _unpack(content: Bytes) -> tuple[Bytes | Reject, int]:
+def _unpack(content: Bytes, quantity: bool) -> tuple[Bytes | Reject, float]:
     """The image and its own first label. The ranges in metadata records are float32, and so not to be trusted."""
     flag, label = _HEADER.unpack_from(content)[:2] if len(content) >= _HEADER.size else (0, 0)
     start = _HEADER.size + 4 * flag
@@ -159,6 +186,8 @@ def _unpack(content: Bytes) -> tuple[Bytes | Reject, int]:
         return Reject("empty") if start == len(content) else Reject("damaged", "it is shorter than its header"), 0
     if flag:
         (label,) = struct.unpack_from("<f", content, _HEADER.size)
+    if quantity and math.isfinite(label):
+        return content[start:], label
     if not (label.is_integer() and abs(label) < 2**31):
         return Reject("label is not a class number", str(label)), 0
     return content[start:], int(label)

@@ -1,18 +1,20 @@
 """tar archives, plain or compressed, WebDataset's among them. A plain one is read by byte range."""
 
 import posixpath
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
-from prep.sources.formats.archive import MAX_SIDECAR_BYTES, Archive, Members, tidy_name
+from prep.sources.formats.archive import Archive
+from prep.sources.formats.members import MAX_SIDECAR_BYTES, Members, tidy_name
 from prep.sources.formats.tar_headers import headers
-from prep.sources.input import File
+from prep.sources.input import CLUTTER, File
 from prep.sources.ranges import MAX_UNPACKED_BYTES, too_large
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
@@ -41,17 +43,20 @@ _Entries = dict[str, _Content | str]
 
 def _members(folder: Folder, file: File, members: Members) -> Samples:
     entries: _Entries = {}
+    replaced: list[tuple[str, _Content]] = []
     texts: dict[int, bytes] = {}
     links, count = set(), 0
     with unpacked(folder, file.name) as stream:
         try:
-            for member, offset in headers(stream):
-                name = tidy_name(member.pax_headers.get("GNU.sparse.name", member.name))
+            for home, member, offset in _with_inner(stream, members):
+                name = home + tidy_name(member.pax_headers.get("GNU.sparse.name", member.name))
                 if member.issym():
                     entries[name] = member.linkname
                 elif member.islnk():  # It keeps what its target holds now, even if that is replaced later.
-                    entries[name] = entries.get(tidy_name(posixpath.normpath(member.linkname)), _NOWHERE)
+                    entries[name] = entries.get(home + tidy_name(posixpath.normpath(member.linkname)), _NOWHERE)
                 elif member.isreg():
+                    if isinstance(earlier := entries.get(name), _Content):
+                        replaced.append((name, earlier))
                     entries[name] = content = _content(member, offset)
                     if members.is_sidecar(name) and member.size <= MAX_SIDECAR_BYTES:
                         texts[offset] = stream.read(content.size)
@@ -79,13 +84,24 @@ def _members(folder: Folder, file: File, members: Members) -> Samples:
             stored if stored is None or content.pieces is None else _filled(stored, content.full_size, content.pieces)
         )
 
-    members.unused += count - len(contents)  # Later members took their names.
-    for name, content in contents.items():
+    members.unused += count - len(contents) - len(replaced)  # Links took their names.
+    for name, content in (*replaced, *contents.items()):
         members.add(name, content[:2], content.full_size, partial(text, content))
-    samples = members.samples(file)
-    if samples.offsets and (sparse := {c.offset: c._asdict() for c in contents.values() if c.pieces is not None}):
+    samples, everything = members.samples(file), (*(content for _, content in replaced), *contents.values())
+    if samples.offsets and (sparse := {c.offset: c._asdict() for c in everything if c.pieces is not None}):
         return replace(samples, details={"sparse": pa.array(map(sparse.get, samples.offsets.to_pylist()), _SPARSE)})
     return samples
+
+
+def _with_inner(stream: BinaryIO, members: Members) -> Iterator[tuple[str, tarfile.TarInfo, int]]:
+    """As `headers`, with each one's folder. A plain tar inside the archive, as ImageNet has, counts as a folder."""
+    for member, offset in headers(stream):
+        name = tidy_name(member.name)
+        plain = member.isreg() and member.sparse is None and member.size
+        if plain and name.lower().endswith(".tar") and not (members.wanted.search(name) or re.search(CLUTTER, name)):
+            yield from ((f"{name}/", *inner) for inner in headers(stream, offset + member.size))
+        else:
+            yield "", member, offset
 
 
 def _content(member: Any, offset: int) -> _Content:

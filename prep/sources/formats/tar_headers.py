@@ -10,13 +10,13 @@ _KEPT_HEADERS = 4096
 
 
 class _Rest:
-    """A stream from its present position on, which remembers the last read."""
+    """A stream from its present position up to any `end`, which remembers the last read."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self.start, self.last = stream, stream.tell(), b""
+    def __init__(self, stream: BinaryIO, end: int | None) -> None:
+        self._stream, self._end, self.start, self.last = stream, end, stream.tell(), b""
 
     def read(self, size: int) -> bytes:
-        self.last = self._stream.read(size)
+        self.last = self._stream.read(size if self._end is None else max(0, min(size, self._end - self._stream.tell())))
         return self.last
 
     def seek(self, at: int) -> None:
@@ -26,7 +26,7 @@ class _Rest:
         return self._stream.tell() - self.start
 
 
-def headers(stream: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
+def headers(stream: BinaryIO, end: int | None = None) -> Iterator[tuple[tarfile.TarInfo, int]]:
     """Each member and the offset of its data, where the stream then stands. Raises `tarfile.TarError`.
 
     `tarfile` takes a damaged header, or a cut between two members, for the end of the archive. So wherever it
@@ -35,7 +35,7 @@ def headers(stream: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
     ended = False
     shared: dict[str, str] = {}
     while True:
-        rest: Any = _Rest(stream)
+        rest: Any = _Rest(stream, end)
         try:
             archive = tarfile.TarFile(fileobj=rest, pax_headers=shared)
             for count, member in enumerate(archive):

@@ -11,14 +11,15 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError, Reject
 from prep.records import Content, Picture
+from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
 from prep.sources.formats.tf_example import Feature, is_image_file, unwrapped
 from prep.sources.input import File, Input, named, select
-from prep.sources.passthrough import find_column, with_columns
+from prep.sources.layout import Layout, Unclear
 from prep.sources.samples import Samples
-from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.splits import each_split
+from prep.sources.source import Header, Sample, ScanResult, Source
 from prep.sources.streams import read_packed, scan_each
+from prep.sources.tables.table import find_column
 from prep.storage.folder import Folder
 
 _MOST_TEXT_BYTES = 1 << 16
@@ -67,7 +68,8 @@ def _image_feature(features: dict[str, Feature], place: str) -> str:
     likely = names if len(names) == 1 else [name for name in names if name in ("image", "image/encoded")]
     if len(likely) != 1:
         finding = f"{' and '.join(names)} are all images" if names else "no feature is an image file or a uint8 tensor"
-        raise PrepError(f"In {place}, {finding}. Name one of {', '.join(images)} with --image-column.")
+        options = [Layout(image_column=name) for name in names]
+        raise Unclear(f"In {place}, {finding}. Name one of {', '.join(images)} with --image-column.", options=options)
     return likely[0]
 
 
@@ -95,8 +97,11 @@ def _examples(input: Input, file: File) -> Samples:
             rows.append(None)
             continue
         if not image:
-            asked = input.image_column
+            asked = input.layout.image_column
             image = find_column(list(features), asked, place, "--image-column") if asked else choose(features, place)
+            input.choices.use(image_column=image)
+            if dropped := [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]:
+                input.choices.note(f"Dropped the binary feature{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
         rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
     names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
     try:
@@ -105,7 +110,7 @@ def _examples(input: Input, file: File) -> Samples:
         raise PrepError(f"The examples in {place} don't hold the same kinds of value: {error}.") from None
     samples = Samples.packed(file, offsets, sizes, np.arange(len(rows)), feature=pa.repeat(image, len(rows)))
     damaged = pa.array([row is None for row in rows], pa.bool_())
-    return replace(samples, passthrough=columns).with_problem(damaged, "damaged")
+    return replace(samples, cells=columns).with_problem(damaged, "damaged")
 
 
 def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -118,8 +123,8 @@ def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     def scan(own: pa.Table) -> ScanResult:
         samples = scan_each(input.folder, own, partial(_examples, input))
-        others = pa.table({name: _single(values) for name, values in samples.passthrough.items()})
-        return with_columns(ScanResult(replace(samples, passthrough={}), own), others, input.label_column, input.uri)
+        cells = {name: _single(values) for name, values in samples.cells.items()}
+        return ScanResult(replace(samples, cells=cells), own, header=Header(input.uri, tuple(cells)))
 
     return each_split(input, files, scan)
 

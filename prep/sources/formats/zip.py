@@ -10,7 +10,8 @@ from itertools import pairwise
 from typing import BinaryIO
 
 from prep.errors import PrepError, Reject
-from prep.sources.formats.archive import Archive, Members
+from prep.sources.formats.archive import Archive
+from prep.sources.formats.members import Members
 from prep.sources.input import File
 from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
 from prep.sources.samples import Samples
@@ -69,10 +70,10 @@ def _end_of_last(stream: BinaryIO, member: zipfile.ZipInfo, size: int) -> int:
 
 
 def _name(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 without setting the flag for it, which `zipfile` then reads as code page 437."""
+    """As `zipfile` gives it. macOS and Linux write UTF-8 without setting the flag for it, and that is put right."""
     if not member.flag_bits & 0x800:
-        with suppress(UnicodeEncodeError):  # From Python 3.12, the name may come from a Unicode extra field.
-            return member.filename.encode("cp437").decode(errors="backslashreplace")
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
     return member.filename
 
 

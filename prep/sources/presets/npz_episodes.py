@@ -9,6 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from prep.errors import Reject
 from prep.records import NOT_NUMBERS, Content, Episode, Picture
+from prep.sources.containers import split_by_name
 from prep.sources.formats.folders import read_files
 from prep.sources.formats.npy import read_npy
 from prep.sources.input import IMAGE, Input, named
@@ -26,7 +28,6 @@ from prep.sources.presets.steps import first_step, step_problem
 from prep.sources.ranges import MAX_SAMPLE_BYTES, MAX_UNPACKED_BYTES, too_large
 from prep.sources.samples import Samples
 from prep.sources.source import ScanResult, Source
-from prep.sources.splits import split_by_name
 from prep.storage.folder import Bytes
 
 _NPZ, _IN_PLAY_DATA = r"(?i)\.npz$", "(^|/)obs_act_etc/"
@@ -63,9 +64,9 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     listing = pa.concat_tables([in_natural_order(files), files[:0] if input.file else input.images])
     samples = grouped(Samples.of_files(listing), _group(listing["file"].to_pylist()))
     splits = {}
-    for split, own in split_by_name(input, samples, samples.files).items():
-        used = parts_of(own).listing
-        splits[split] = ScanResult(own, pa.concat_tables([named(used, _NPZ), named(used, IMAGE)]), ordered=True)
+    for split, result in split_by_name(input, samples, samples.files).items():
+        used = parts_of(result.samples).listing
+        splits[split] = replace(result, inputs=pa.concat_tables([named(used, _NPZ), named(used, IMAGE)]))
     return splits
 
 

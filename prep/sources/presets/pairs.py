@@ -42,7 +42,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     place = f"{input.folder.uri}/{name}"
     counts: list[int] = []
     stems, same = [], []
-    with open_text(input.folder, name) as text:
+    with open_text(input, name) as text:
         for number, line in enumerate(text, 1):
             words = re.sub(r"[\s,;\"]+", " ", line).strip()
             if pair := _PAIR.fullmatch(words):

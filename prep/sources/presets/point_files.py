@@ -1,7 +1,8 @@
 """Point clouds: PCPNet's .xyz with its companions and shape lists, PLY, and .npy."""
 
 import posixpath
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
-from prep.fields import LABEL
 from prep.records import Cloud, Content
+from prep.sources.arrange import arrange
 from prep.sources.formats.folders import read_files
 from prep.sources.formats.npy import read_npy
 from prep.sources.formats.ply import read_ply
@@ -25,21 +26,26 @@ from prep.sources.parts import FileFormat, Group, grouped, parts_of, read_parts
 from prep.sources.ranges import MAX_UNPACKED_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import ScanResult, Source
+from prep.sources.tables.files import TableFiles
 from prep.sources.text import open_text
-from prep.sources.tree import organise
+from prep.storage import open_folder
 from prep.storage.folder import Bytes
 
 _CLOUDS = ("xyz", "ply", "npy")
 _COMPANIONS = ("normals", "curv", "pidx")
 _ANY = rf"(?i)\.({'|'.join(_CLOUDS + _COMPANIONS)})$"
+_TEXT = r"(?i)\.txt$"
+_LISTS = ("list", "lists")
+"""Folders that hold shape lists, beside the shapes."""
+_FEW = 16
 
 Shapes = dict[str, Group]
 """By name. The role of each of a shape's files is its suffix."""
 
 
 def _claim(input: Input, files: pa.Table) -> pa.Table:
-    suffixes = (*_CLOUDS, "txt") if input.file else _CLOUDS
-    return named(files, rf"(?i)\.({'|'.join(suffixes)})$")
+    clouds = named(files, rf"(?i)\.({'|'.join(_CLOUDS)})$")
+    return clouds if len(clouds) and not input.file else pa.concat_tables([clouds, named(files, _TEXT)])
 
 
 def _shapes(paths: Sequence[str]) -> Shapes:
@@ -54,7 +60,7 @@ def _shapes(paths: Sequence[str]) -> Shapes:
             rows[stem][suffix.lower()] = row
     shapes = {}
     for name in natural_sorted(rows):
-        if cloud := next((role for role in _CLOUDS if role in rows[name]), None):
+        if cloud := next((role for role in (*_CLOUDS, "txt") if role in rows[name]), None):
             shapes[name] = Group([(role, rows[name][role]) for role in (cloud, *_COMPANIONS) if role in rows[name]])
     return shapes
 
@@ -63,15 +69,31 @@ def _group(paths: Sequence[str]) -> list[Group]:
     return list(_shapes(paths).values())
 
 
+def _text_clouds(input: Input, files: pa.Table) -> pa.Table:
+    """The .txt files that are rows of numbers, as ModelNet's are. Those in a folder are taken to be alike."""
+
+    def is_numbers(name: str) -> bool:
+        with input.folder.open(name) as file:
+            lines = file.read(2048).splitlines()[:8]
+        return any(re.fullmatch(rb"\s*([-+\d.eE]+[\s,;]+){2}[-+\d.eE\s,;]+", line) for line in lines)
+
+    names = named(files, _TEXT)["file"].to_pylist()
+    folders = Counter(map(posixpath.dirname, names))
+    alike = [home if folders[home := posixpath.dirname(name)] > _FEW and home else name for name in names]
+    found = [input.once(("numbers", own), partial(is_numbers, name)) for own, name in zip(alike, names, strict=True)]
+    return named(files, _TEXT).filter(pa.array(found, pa.bool_()))
+
+
 def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
-    with open_text(input.folder, name) as text:
+    """A shape is looked for beside the list, and then in the folder above."""
+    with open_text(input, name) as text:
         lines = [line.strip(' \t\n",;').replace("\\", "/").removeprefix("./") for line in text]
     by_case = {shape.casefold(): shape for shape in shapes}
-    listed = {}
+    listed, home = {}, posixpath.dirname(name)
     for line in filter(lambda line: line and line[0] != "#", lines):
-        path = posixpath.join(posixpath.dirname(name), line)
-        forms = (path, path.rpartition(".")[0] if path.lower().endswith(_CLOUDS) else path)
-        known = [form if form in shapes else by_case[form.casefold()] for form in forms if form.casefold() in by_case]
+        forms = (line, line.rpartition(".")[0] if line.lower().endswith(_CLOUDS) else line)
+        paths = [posixpath.join(start, form) for start in (home, posixpath.dirname(home)) for form in forms]
+        known = [path if path in shapes else by_case[path.casefold()] for path in paths if path.casefold() in by_case]
         if not known:
             raise PrepError(
                 f"{input.folder.uri}/{name} lists {line!r}, but no .xyz, .ply or .npy of that name is beside it."
@@ -81,29 +103,40 @@ def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
 
 
 def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, ScanResult]:
-    """A shape list is the input itself, or is named by --splits."""
-    candidates = Samples.of_files(named(input.others, _ANY))
+    """A shape list is the input itself, or is named by --splits. Shapes in class folders may have tables instead."""
+    name, moved = input.file or "", None
+    is_list = bool(re.search(_TEXT, name)) and not len(_text_clouds(input, files))
+    if is_list and not len(named(input.others, _ANY)) and input.folder.uri.rpartition("/")[2].lower() in _LISTS:
+        above, _, folder = input.folder.uri.rpartition("/")
+        moved, name = open_folder(above or "/"), f"{folder}/{name}"
+        input = replace(input, folder=moved, roots=(name,), memo={})
+    listing = named(input.others, _ANY)
+    if not len(listing) or (name and not is_list):
+        listing = pa.concat_tables([listing, _text_clouds(input, files if name and not is_list else input.others)])
+    candidates = Samples.of_files(listing)
     shapes = _shapes(candidates.files.to_pylist())
 
-    def scanned(chosen: Shapes, lists: pa.Table) -> ScanResult:
-        samples = grouped(candidates, list(chosen.values()))
-        return ScanResult(samples, pa.concat_tables([lists, parts_of(samples).listing]))
+    def with_inputs(result: ScanResult) -> ScanResult:
+        return replace(result, inputs=pa.concat_tables([result.inputs, parts_of(result.samples).listing]), folder=moved)
 
-    lists = {split: input.stat(f"{split}.txt") for split in input.splits or ()}
-    if input.file and input.file.lower().endswith(".txt"):
-        lists = {"": files}
-    elif input.file:
-        shapes = {name: own for name, own in shapes.items() if name == input.file.rpartition(".")[0]}
-    if lists and all(map(len, lists.values())):
+    places = ("", *(f"{folder}/" for folder in _LISTS))
+    lists = {s: input.stat(*(f"{start}{s}.txt" for start in places))[:1] for s in input.layout.splits or ()}
+    if is_list:
+        lists = {"": input.stat(name)}
+    elif name:
+        shapes = {own: group for own, group in shapes.items() if own == name.rpartition(".")[0]}
+    if lists and all(map(len, lists.values())) and not input.layout.table:
         chosen = {split: _listed(input, own["file"][0].as_py(), shapes) for split, own in lists.items()}
-        return {split: replace(scanned(chosen[split], own), ordered=True) for split, own in lists.items()}
+        return {
+            split: with_inputs(ScanResult(grouped(candidates, list(chosen[split].values())), own, ordered=True))
+            for split, own in lists.items()
+        }
     if not shapes:
         return {}
-    result = scanned(shapes, files[:0])
-    return {
-        split: ScanResult(own, result.inputs, (LABEL,) if classes else (), classes)
-        for split, (own, classes) in organise(input, result.samples, result.samples.files, labelled).items()
-    }
+    with_tables = input.layout.table or all(shape.parts[0][0] == "txt" for shape in shapes.values())
+    tables = TableFiles(input) if with_tables else None
+    splits = arrange(input, grouped(candidates, list(shapes.values())), tables, labelled)
+    return {split: with_inputs(result) for split, result in splits.items()}
 
 
 def _from_table(values: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -138,7 +171,7 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> Cloud:
             raise Reject("not a point cloud", "it does not hold plain numbers")
         cloud = _from_table(values)
     else:
-        cloud = _from_ply(data) if role == "ply" else _from_table(read_numbers(data, ".xyz"))
+        cloud = _from_ply(data) if role == "ply" else _from_table(read_numbers(data, f".{role}"))
     for role, data in companions:
         values = read_numbers(data, f".{role}", single=role == "pidx")
         cloud[role] = values.ravel() if role == "pidx" else values

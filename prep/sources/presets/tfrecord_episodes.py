@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
 from prep.records import NOT_NUMBERS, Content, Episode, Picture
+from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
 from prep.sources.formats.tf_example import HEAD_BYTES, is_image_file, unwrapped
 from prep.sources.formats.tfrecord import claim_records
@@ -24,7 +25,6 @@ from prep.sources.presets.steps import first_step, step_problem
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.splits import each_split
 from prep.sources.streams import read_packed, scan_each
 from prep.storage.folder import Bytes, Folder
 

@@ -1,8 +1,6 @@
 """InsightFace's verification sets, such as lfw.bin: a pickle of images two by two, and a flag for each pair."""
 
-import io
 import pickle
-import pickletools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError
+from prep.sources.formats.pickles import Inert, unpickled
 from prep.sources.input import Input, files_in, named
 from prep.sources.presets.pairs import as_pairs
 from prep.sources.ranges import MAX_UNPACKED_BYTES
@@ -19,69 +18,18 @@ from prep.sources.source import IMAGE_FILES, Sample, ScanResult, Source
 from prep.storage.folder import Folder, Span
 
 
-class _Inert:
-    """Stands in for NumPy's array, dtype and scalar, and only keeps what the pickle gives it."""
-
-    values: tuple[object, ...] = ()
-
-    def __init__(self, *values: object) -> None:
-        self.values = values
-
-    def __setstate__(self, state: tuple[object, ...]) -> None:
-        self.values = (*self.values, *state)
-
-    def content(self) -> bytes:
-        """An array's bytes come last in its state, or first where pickle's protocol 5 passes them."""
-        for value in self.values[::-1]:
-            if isinstance(value, bytes | bytearray):
-                return bytes(value)
-        raise pickle.UnpicklingError("an array has no content")
-
-
-def _latin1(text: str = "", encoding: str = "") -> bytes:
-    return text if isinstance(text, bytes) else text.encode("latin-1")
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> object:
-        """Each answer is a new lambda, because a pickle can set attributes on whatever it is given."""
-        if module.partition(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "ndarray",
-            "dtype",
-            "scalar",
-            "_frombuffer",
-        ):
-            return lambda *values: _Inert(*values)
-        if (module, name) in (("_codecs", "encode"), ("__builtin__", "bytes"), ("__builtin__", "bytearray")):
-            return lambda *values: _latin1(*values)
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and nothing in it is allowed to run")
-
-
-def _unpickled(data: bytes) -> Any:
-    try:
-        # The unpickler would set aside as much memory as a length or a memo index asks for.
-        if any(op.name.endswith("PUT") and int(arg or 0) > len(data) for op, arg, _ in pickletools.genops(data)):
-            raise pickle.UnpicklingError("its memo is out of range")
-        return _Unpickler(io.BytesIO(data), encoding="bytes").load()
-    except MemoryError:
-        raise
-    except Exception as error:  # Unpickling bad bytes can raise nearly anything.
-        raise pickle.UnpicklingError(error) from None
-
-
 def _images_and_flags(loaded: Any) -> tuple[list[bytes], list[bool]]:
     same: Any
     match loaded:
-        case [[*files], _Inert() as flags] if len(files) > 1 and not len(flags.content()) % (len(files) // 2):
+        case [[*files], Inert() as flags] if len(files) > 1 and not len(flags.content()) % (len(files) // 2):
             same = np.frombuffer(flags.content(), np.uint8).reshape(len(files) // 2, -1).any(axis=1).tolist()
-        case [[*files], [*each]] if all(isinstance(flag, _Inert | int | float) for flag in each):
-            same = [any(flag.content()) if isinstance(flag, _Inert) else bool(flag) for flag in each]
+        case [[*files], [*each]] if all(isinstance(flag, Inert | int | float) for flag in each):
+            same = [any(flag.content()) if isinstance(flag, Inert) else bool(flag) for flag in each]
         case _:
             raise pickle.UnpicklingError("it holds something else")
-    if not all(isinstance(file, _Inert | bytes | bytearray) for file in files):
+    if not all(isinstance(file, Inert | bytes | bytearray) for file in files):
         raise pickle.UnpicklingError("its images are not bytes")
-    return [file.content() if isinstance(file, _Inert) else bytes(file) for file in files], same
+    return [file.content() if isinstance(file, Inert) else bytes(file) for file in files], same
 
 
 def _load(folder: Folder, name: str, size: int, version: int) -> tuple[list[bytes], list[bool]]:
@@ -92,7 +40,7 @@ def _load(folder: Folder, name: str, size: int, version: int) -> tuple[list[byte
         )
     data = bytes(folder.read_span(Span(name, 0, size, version)))
     try:
-        images, same = _images_and_flags(_unpickled(data))
+        images, same = _images_and_flags(unpickled(data))
     except pickle.UnpicklingError as error:
         raise PrepError(f"{place} is not a verification set, which is a pickle of images and flags: {error}.") from None
     if len(images) != 2 * len(same):

@@ -9,7 +9,7 @@ import numpy as np
 
 from prep import seeded
 from prep.errors import PrepError, Reject
-from prep.fields import KEY, LABEL
+from prep.fields import KEY, LABEL, LabelSet
 from prep.format import names
 from prep.format.manifest import read_json
 from prep.load.dataset import Dataset
@@ -17,7 +17,7 @@ from prep.ops import pictures
 from prep.ops.decode import decode
 from prep.prepare.plan.plan import Plan, load_samples
 from prep.records import Content
-from prep.sources import source_named
+from prep.sources.registry import source_named
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.tools.findings import class_name
 
@@ -50,6 +50,9 @@ def _figure(data: Dataset, position: int, kind: str) -> Figure:
     key = plain.pop(KEY.name)
     if LABEL.name in plain:
         plain[LABEL.name] = class_name(data, plain[LABEL.name])
+    for column, value in values:
+        if isinstance(column, LabelSet):
+            plain[column.name] = ", ".join(class_name(data, own) for own in column.decode(value).nonzero()[0].tolist())
     caption = ", ".join([f"{name}: {value!s:.60}" for name, value in plain.items() if not isinstance(value, bytes)][:4])
     shown = islice((picture for column, value in values for picture in column.preview(value)), _PICTURES.get(kind, 14))
     return Figure(plain.get(LABEL.name, caption) if kind == "images" else caption, key, list(shown))

@@ -1,0 +1,106 @@
+"""One reading of the input: its samples, labels and splits under one layout."""
+
+import re
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.sources.checks import findings
+from prep.sources.choices import Choices, Finding
+from prep.sources.classes import share_classes
+from prep.sources.input import TABLE, Input, named
+from prep.sources.labels import with_labels
+from prep.sources.layout import Layout
+from prep.sources.passthrough import declare_columns, with_cells_stored
+from prep.sources.pattern import ARCHIVE
+from prep.sources.registry import recognise, settled, with_given_tables
+from prep.sources.source import ScanResult, Source
+from prep.sources.split_column import MOST_SPLITS, by_split_column
+from prep.words import some
+
+_PACKED = rf"(?i)({ARCHIVE}|\.(rar|7z|tar\.\w+|(zip|tar|tgz|gz)[._-]?(part\w*|\d+|a[a-z])))$"
+"""Archives, with those that prep can't open."""
+_NAMED = 10_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Source
+    splits: dict[str, ScanResult]
+    layout: Layout
+    """The settings that give this reading, whether they were stated or proposed."""
+    findings: list[Finding]
+    """Those whose checks the layout does not allow."""
+    otherwise: list[Layout]
+    """Less likely settings, to offer if there are findings."""
+    notes: list[str]
+    passed_over: int
+    """How many files and members of archives are neither samples nor tables."""
+    unused: list[str]
+    """The names of a few of those."""
+
+
+def read(input: Input) -> Reading:
+    """Raises `Unclear` where the stated layout leaves a choice that changes rows, labels or splits."""
+    stated, choices = input.layout, Choices()
+    input = with_given_tables(replace(input, choices=choices))
+    source, files = recognise(input)
+    splits = {name: result for name, result in source.scan(input, files).items() if len(result.samples)}
+    if not splits:
+        inner = [name for name in choices.passed_members if re.search(_PACKED, name)]
+        hint = f" Only a plain tar inside a tar is opened, so unpack {inner[0]}." if inner else ""
+        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
+    splits = by_split_column(input, splits)
+    _check_split_names(input, splits)
+    # Splits that this job leaves out still have their say in the class list.
+    splits = {name: with_cells_stored(result) for name, result in with_labels(input, splits).items()}
+    splits = share_classes(input, declare_columns(splits))
+    inputs = list({id(result.inputs): result.inputs for result in splits.values()}.values())
+    passed_over = input.passed_over(sum(map(len, inputs))) + sum(result.passed_over for result in splits.values())
+    unused = _unused(input, inputs) if passed_over else []
+    splits = {name: splits[name] for name in stated.splits or splits}
+    found = [*choices.findings, *findings(input, splits)]
+    if needless := [name for name in stated.allow if name not in {finding.check for finding in found}]:
+        choices.note(f"--allow {' '.join(needless)} is not needed for this input.")
+    if len(input.excluded):
+        choices.note(f"Excluded {some(input.excluded['file'][:3].to_pylist(), len(input.excluded))}.")
+    source = settled(source, choices)
+    return Reading(
+        source,
+        splits,
+        replace(stated, **choices.used | {"layout": source.name}),  # type: ignore[arg-type]
+        [finding for finding in found if finding.check not in stated.allow],
+        choices.otherwise,
+        choices.notes,
+        passed_over,
+        unused,
+    )
+
+
+def _check_split_names(input: Input, splits: dict[str, ScanResult]) -> None:
+    """Each becomes a folder's name."""
+    if lacking := [name for name in input.layout.splits or () if name not in splits]:
+        has = f"the splits {some(splits, len(splits)) if len(splits) > 12 else ', '.join(splits)}"
+        raise PrepError(f"{input.uri} has no split named {lacking[0]}: it has {has if any(splits) else 'no splits'}.")
+    if len(splits) > MOST_SPLITS:
+        raise PrepError(f"{input.uri} would have {len(splits):,} splits, where the limit is {MOST_SPLITS:,}.")
+    if unfit := [name for name in splits if re.search(r"^[._]|[/\\\x00-\x1f]|^.{200}", name)]:
+        raise PrepError(f"A split can't be named {unfit[0][:80]!r}, since that is to be a folder. Rename it.")
+
+
+def _unused(input: Input, inputs: list[pa.Table]) -> list[str]:
+    """The names of a few files that were passed over, archives and tables first. Such an archive is a finding."""
+    names = list(input.choices.passed_members)
+    if input.was_listed and not (input.file or input.is_table):
+        likeliest = [named(input.others, _PACKED), named(input.others, TABLE), input.others, input.images[:100]]
+        files = pa.concat_tables(own[:_NAMED] for own in likeliest)["file"].unique()
+        for own in inputs:
+            files = files.filter(pc.invert(pc.is_in(files, own["file"].filter(pc.is_in(own["file"], files)))))
+        names += files[:100].to_pylist()
+    archives = [name for name in names if re.search(_PACKED, name) and name not in input.choices.empty_archives]
+    meant = input.layout.layout or input.layout.splits
+    if archives := [name for name in archives if not meant or name in input.choices.passed_members]:
+        input.choices.find("passed-over", f"The archive {archives[0]} would be passed over, and may hold samples.")
+    return [*archives, *(name for name in names if name not in archives)][:3]

@@ -1,0 +1,99 @@
+"""A table, and choosing its columns."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from prep.errors import PrepError
+from prep.sources.input import IMAGE
+from prep.sources.layout import Layout, Unclear
+from prep.sources.source import Header
+from prep.sources.tables.names import Names
+
+HEAD_ROWS = 200
+PATH = re.compile(IMAGE.removesuffix("$") + r"(#\d+)?$")
+NAMES_IMAGES = re.compile(r"(?i)path|file|im(g|age)|name|photo|pic|\bid\b|_id|^key$")
+"""What a column of paths or ids is usually called."""
+
+
+class TableFile(NamedTuple):
+    name: str
+    """As it is given to --table."""
+    place: str
+    beside: str
+    """Its folder among the samples' paths, with its slash."""
+    open: Callable[[], BinaryIO]
+    listing: pa.Table
+    """The file in the input that is it or holds it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    cells: pa.Table
+    header: Header
+    image: str
+    """The column that names the samples."""
+    encoding: str = ""
+
+    def naming(self, paths: pa.ChunkedArray) -> "Table":
+        """With these in the column that names the samples."""
+        at = self.cells.column_names.index(self.image)
+        return replace(self, cells=self.cells.set_column(at, self.image, paths))
+
+
+def plain(name: str) -> str:
+    """A column's name without what people vary."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def columns_named(names: Sequence[str], asked: str) -> list[str]:
+    """By name, or else by number from 1 or by a range such as 2-15. Empty if there is none."""
+    for name in sorted(names, key=lambda name: name != asked):
+        if name == asked or plain(name) == plain(asked) != "":
+            return [name]
+    if found := re.fullmatch(r"([1-9]\d*)(?:-(\d+))?", asked):
+        first, last = int(found[1]), int(found[2] or found[1])
+        return list(names[first - 1 : last]) if last <= len(names) else []
+    return []
+
+
+def find_column(names: Sequence[str], asked: str, place: str, flag: str) -> str:
+    if len(found := columns_named(names, asked)) != 1:
+        raise no_column(names, asked, place, flag)
+    return found[0]
+
+
+def no_column(names: Sequence[str], asked: str, place: str, flag: str) -> PrepError:
+    return PrepError(f"{flag} is {asked!r}, but {place} has only {', '.join(names) or 'the images'}.")
+
+
+def _is_path(cell: str, names: Names) -> bool:
+    return bool(names.has([cell], 1 + bool(re.search(r"[/\\]", cell)))[0])
+
+
+def image_column(columns: dict[str, list[str]], names: Names, asked: str | None, place: str) -> str | None:
+    """Among a table's first cells by column, the one that names samples. None if none does."""
+    if asked:
+        return find_column(list(columns), asked, place, "--image-column")
+    filled = {name: own for name, cells in columns.items() if (own := list(filter(None, cells)))}
+    paths = [name for name, cells in filled.items() if 2 * sum(map(bool, map(PATH.search, cells))) >= len(cells)]
+    likely = [name for name in paths if not filled[name][0].startswith("http")] or paths
+    if len(likely) > 1:  # A caption may end in a file's name.
+        likely = [name for name in likely if " " not in filled[name][0] or _is_path(filled[name][0], names)]
+    if not likely:
+        hits = {
+            name: {c for c, hit in zip(cells, names.has(cells), strict=True) if hit} for name, cells in filled.items()
+        }
+        counts = {name: len(own) for name, own in hits.items() if 2 * len(own) >= len(set(filled[name]))}
+        likely = [name for name, count in counts.items() if 2 * count > max(counts.values())]
+        likely = [name for name in likely if NAMES_IMAGES.search(name)] or likely
+        likely = [name for name in likely if counts[name] == max(map(counts.__getitem__, likely))]
+        if len({tuple(columns[name]) for name in likely}) == 1 or all(name.startswith("column_") for name in likely):
+            likely = likely[:1]
+    if len(likely) > 1:
+        options = [Layout(image_column=name) for name in likely]
+        raise Unclear(f"In {place}, the columns {' and '.join(likely)} all name images.", options=options)
+    return likely[0] if likely else None
