@@ -72,7 +72,7 @@ def main(seed: int = 0, only: tuple[str, ...] = ("",)) -> None:
                     result = FAULTS[name](drill)
                 except Unavailable as reason:
                     result = f"not run: {reason}"
-                except (AssertionError, subprocess.TimeoutExpired):
+                except AssertionError, subprocess.TimeoutExpired:
                     traceback.print_exc()
                     result, failed = "**failed**", True
                 print(f"| {name} | {result} | {time.monotonic() - start:.0f} |", flush=True)

@@ -117,7 +117,7 @@ def preparing(bench: Bench) -> Iterator[str]:
         return name, timings(case, small), timings(case, large)
 
     with _places(bench) as places:
-        yield from _table(bench, "Preparing", map(line, CASES, CASES.values()))
+        yield from _table(bench, "Preparing", map(line, CASES, CASES.values(), strict=True))
 
 
 def _read(case: Case, uri: str, scratch: Path) -> Timings:

@@ -17,6 +17,7 @@ from benchmarks.peers.source import resized, samples
 from benchmarks.peers.timing import rate
 
 BATCH = 256
+_FASTEST = {"persistent_workers": True, "multiprocessing_context": "fork"}
 
 
 class OnTheFly(torch.utils.data.Dataset):
@@ -36,7 +37,7 @@ class OnTheFly(torch.utils.data.Dataset):
 
     def loader(self, **options: Any) -> Any:
         workers = len(os.sched_getaffinity(0))
-        return torch.utils.data.DataLoader(self, BATCH, True, num_workers=workers, persistent_workers=True, **options)
+        return torch.utils.data.DataLoader(self, BATCH, True, num_workers=workers, **_FASTEST, **options)
 
 
 def on_the_fly(root: str) -> float:
@@ -74,7 +75,7 @@ def transformed_by_torch(uri: str) -> float:
         uri, transform=lambda row: augment(row | {"image": torch.from_numpy(row["image"]).movedim(2, 0)})
     )
     workers = len(os.sched_getaffinity(0))
-    batches = torch.utils.data.DataLoader(data, BATCH, True, num_workers=workers, persistent_workers=True)
+    batches = torch.utils.data.DataLoader(data, BATCH, True, num_workers=workers, **_FASTEST)
     return rate(lambda: (len(batch["label"]) for batch in batches))
 
 

@@ -103,6 +103,7 @@ file_mounts:
   ~/rayprep/prep: prep
   ~/rayprep/jobs: jobs
   ~/rayprep/cluster: cluster
+  ~/rayprep/.python-version: .python-version
   ~/rayprep/constraints.txt: constraints.txt
   ~/rayprep/pyproject.toml: pyproject.toml
   ~/rayprep/README.md: README.md

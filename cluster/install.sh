@@ -15,7 +15,12 @@ fi
 
 wanted=(--editable .)
 if [[ ${1:-} == torch ]]; then wanted=(torch==2.13.0 --editable '.[torch]'); fi
-[[ -x ~/venv/bin/pip ]] || python3 -m venv ~/venv
+if [[ ! -x ~/venv/bin/pip ]]; then
+  # uv takes the Python of .python-version from this machine, or downloads it.
+  python3 -m venv ~/uv
+  ~/uv/bin/pip install --quiet --no-cache-dir uv
+  ~/uv/bin/uv venv --quiet --no-cache --seed --clear ~/venv
+fi
 ~/venv/bin/pip install --quiet --no-cache-dir --constraint constraints.txt "${wanted[@]}"
 
 # The launcher runs every command in a shell that has read this file.

@@ -25,5 +25,5 @@ def decode(seed: int) -> float:
 
 
 if __name__ == "__main__":
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.get_context("fork").Pool() as pool:
         print(sum(pool.map(decode, range(os.cpu_count()), chunksize=1)))

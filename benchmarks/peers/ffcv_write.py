@@ -1,5 +1,6 @@
 """FFCV's writer. Arguments: input, output file, jpeg or raw, and pillow or opencv to read and resize with."""
 
+import multiprocessing
 import os
 import sys
 
@@ -23,6 +24,7 @@ class Faces:
 
 
 source, output, encoding, library = sys.argv[1:]
+multiprocessing.set_start_method("fork")
 cv2.setNumThreads(0)  # FFCV encodes with it, in a process for each CPU.
 os.makedirs(os.path.dirname(output), exist_ok=True)
 image = RGBImageField(write_mode="jpg" if encoding == "jpeg" else "raw", jpeg_quality=90)

@@ -35,6 +35,9 @@ if __name__ == "__main__":
             source, cache_dir=folder, shuffle=True, storage_options=options, transform=decoded
         )
         count = sum(
-            len(labels) for _, labels in litdata.StreamingDataLoader(data, batch_size=256, num_workers=os.cpu_count())
+            len(labels)
+            for _, labels in litdata.StreamingDataLoader(
+                data, batch_size=256, num_workers=os.cpu_count(), multiprocessing_context="fork"
+            )
         )
         print(count / (time.perf_counter() - start))

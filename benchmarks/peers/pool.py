@@ -42,5 +42,5 @@ if __name__ == "__main__":
     os.makedirs(output)
     found = samples(source)
     step = max(1, min(500, len(found) // 40))
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.get_context("fork").Pool() as pool:
         list(pool.imap_unordered(convert, enumerate(found[i : i + step] for i in range(0, len(found), step))))

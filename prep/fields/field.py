@@ -1,7 +1,5 @@
 """What every type of column offers. The defaults suit values that are stored as a run of bytes of any length."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Any number of classes for one row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 

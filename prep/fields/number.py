@@ -1,7 +1,5 @@
 """A single number."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar

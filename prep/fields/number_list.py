@@ -1,7 +1,5 @@
 """A list of numbers that any Parquet reader can compute with."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 

@@ -16,7 +16,7 @@ class SplitSchema:
     """From `hash_classes`, or None if the class list is not known."""
 
     @classmethod
-    def of(cls, name: str, folder: Folder, manifest: Manifest) -> "SplitSchema":
+    def of(cls, name: str, folder: Folder, manifest: Manifest) -> SplitSchema:
         return cls(name, manifest.columns, manifest.recipe, hash_classes(read_class_names(folder, manifest)))
 
 

@@ -1,10 +1,8 @@
 """The manifest, which publishes a data set and is all that a reader needs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import xxhash
@@ -14,8 +12,6 @@ from prep.fields import AnyField
 from prep.format import names, version_1
 from prep.ops.statistics import Statistics
 from prep.storage.folder import Bytes, Folder, Missing
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 2
 
@@ -105,7 +101,7 @@ def to_json(value: object) -> bytes:
     return msgspec.json.encode(value, order="deterministic")
 
 
-def read_json(folder: Folder, name: str, kind: type[T]) -> T | None:
+def read_json[T](folder: Folder, name: str, kind: type[T]) -> T | None:
     """One of the data set's JSON files, or None if it is absent."""
     try:
         data = folder.read(name)

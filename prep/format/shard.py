@@ -150,7 +150,9 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Re
         index, hashes = np.zeros((sizes.shape[1], 2 * len(columns) + 1), "<u4"), np.zeros(sizes.shape[1], ROW_HASH)
         index[:, :-1:2], index[:, 1::2], hashes["label"] = starts.T, sizes.T, -1
         for i, column in enumerate(columns):
-            values = map(content.__getitem__, map(slice, starts[i].tolist(), (starts[i] + sizes[i]).tolist()))
+            values = map(
+                content.__getitem__, map(slice, starts[i].tolist(), (starts[i] + sizes[i]).tolist(), strict=True)
+            )
             digests = np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
             index[:, -1] ^= digests.astype(np.uint32)
             if i < account.content_columns and column != LABEL:

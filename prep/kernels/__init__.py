@@ -15,9 +15,6 @@ MAX_ROW_BYTES = 256 << 20
 LARGE_ROW_BYTES = 64 << 20
 """Rows above this are made by one thread, because each thread holds a shard."""
 
-R = TypeVar("R")
-"""The type of a kernel's records, from `prep.records`."""
-R_contra = TypeVar("R_contra", contravariant=True)
 
 Recipe = dict[str, Any]
 """Every setting that changes the output, as JSON values."""
@@ -25,11 +22,11 @@ Recipe = dict[str, Any]
 Row = tuple[Encoded, ...]
 """A value for each column, as its field's `encode` gives it."""
 
-Convert = Callable[[R, bool], Row]
+type Convert[R] = Callable[[R, bool], Row]
 """A record to its row, or `Reject`. The bool is true for the few records on which to measure slow report figures."""
 
 
-class Resolved(Protocol[R_contra]):
+class Resolved[R](Protocol):
     """A kernel with nothing left open. This is what workers get."""
 
     @property
@@ -45,14 +42,14 @@ class Resolved(Protocol[R_contra]):
     def seconds(self, sample_bytes: float) -> float:
         """A rough guess at the CPU time of a row. It chooses the engine and the number of CPUs."""
 
-    def converter(self, figures: Counter[str]) -> Convert[R_contra]:
+    def converter(self, figures: Counter[str]) -> Convert[R]:
         """The function that makes rows, adding what it counts to `figures`. One thread uses it."""
 
     def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         """Of one shard, from its stored values by column."""
 
 
-class Kernel(Protocol[R_contra]):
+class Kernel[R](Protocol):
     """Frozen settings, checked when built. Importing and building one must stay quick: `--help` does both."""
 
     kind: ClassVar[str]
@@ -65,7 +62,7 @@ class Kernel(Protocol[R_contra]):
     def recipe(self) -> Recipe:
         """Its settings. A job resumes only if they are those that it began with."""
 
-    def resolve(self, first: Iterator[R_contra]) -> Resolved[R_contra]:
+    def resolve(self, first: Iterator[R]) -> Resolved[R]:
         """Fill in whatever was left open, from as few of the first records as it takes."""
 
     def warm_up(self) -> None:

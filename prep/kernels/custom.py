@@ -1,7 +1,5 @@
 """The kernel that is a function of the user's."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

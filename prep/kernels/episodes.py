@@ -1,7 +1,5 @@
 """The episode kernel: choose, cast, transform and validate once. One episode is one row."""
 
-from __future__ import annotations
-
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The image kernel's settings and columns."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The point cloud kernel: downsample, order by a KD-tree, and store the tree as plain arrays."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -27,7 +27,7 @@ class UserFunction:
     """Of its code and all that it reaches: helpers, constants, closures, weights. Not of comments or libraries."""
 
     @classmethod
-    def of(cls, function: Callable[[Any], Any]) -> "UserFunction":
+    def of(cls, function: Callable[[Any], Any]) -> UserFunction:
         if not callable(function):
             raise PrepError(f"{function!r} is not a function.")
         digest = xxhash.xxh3_64()

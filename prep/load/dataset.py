@@ -1,7 +1,5 @@
 """Random access to a data set, with NumPy alone."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Iterator

@@ -1,13 +1,9 @@
 """The decorator for every Numba function: compiled once for a machine, and run without the interpreter lock."""
 
-from typing import TypeVar
-
 from numba import njit
 
-F = TypeVar("F")
 
-
-def compiled(function: F) -> F:
+def compiled[F](function: F) -> F:
     try:
         return njit(nogil=True, cache=True)(function)
     except RuntimeError:  # With nowhere to write, as in a read-only container, each process compiles.

@@ -19,7 +19,7 @@ class Geometry:
     """Height and width of every box."""
 
     @classmethod
-    def whole(cls, count: int, size: tuple[int, int]) -> "Geometry":
+    def whole(cls, count: int, size: tuple[int, int]) -> Geometry:
         return cls(np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, bool), size)
 
     @classmethod
@@ -30,7 +30,7 @@ class Geometry:
         crop: tuple[int, int] | None,
         flip: bool,
         size: tuple[int, int],
-    ) -> "Geometry":
+    ) -> Geometry:
         """For images of `size`. Each sample's draws depend on the seed and on its own number alone."""
         whole = cls.whole(len(samples), size)
         tops, lefts = whole.tops, whole.lefts

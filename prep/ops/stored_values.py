@@ -30,13 +30,13 @@ class StoredValues:
     memory: Buffer | None = None
 
     @classmethod
-    def joined(cls, values: Collection[Bytes]) -> "StoredValues":
+    def joined(cls, values: Collection[Bytes]) -> StoredValues:
         """Each value is bytes, or an array of any type."""
         sizes = np.fromiter((memoryview(value).nbytes for value in values), np.int64, len(values))
         return cls(np.cumsum(sizes) - sizes, sizes, np.frombuffer(b"".join(values), np.uint8))
 
     @classmethod
-    def cut(cls, memory: Buffer, count: int, start: int = 0) -> "StoredValues":
+    def cut(cls, memory: Buffer, count: int, start: int = 0) -> StoredValues:
         """`memory` from `start` on, as so many values of one size."""
         size = (len(memory) - start) // count
         return cls(start + np.arange(count) * size, np.full(count, size), memory)
@@ -44,14 +44,14 @@ class StoredValues:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, which: Numbers) -> "StoredValues":
+    def __getitem__(self, which: Numbers) -> StoredValues:
         return StoredValues(self.offsets[which], self.sizes[which], self.memory)
 
     @property
     def addresses(self) -> Numbers:
         return self.offsets if self.memory is None else self.offsets + self.memory.ctypes.data
 
-    def packed(self, allocate: Allocate = fresh) -> "StoredValues":
+    def packed(self, allocate: Allocate = fresh) -> StoredValues:
         """A copy, with the values one after another."""
         from prep.ops.gather import pack
 
@@ -61,7 +61,7 @@ class StoredValues:
     def views(self) -> list[memoryview]:
         if self.memory is None:
             return self.packed().views()
-        places = map(slice, self.offsets.tolist(), (self.offsets + self.sizes).tolist())
+        places = map(slice, self.offsets.tolist(), (self.offsets + self.sizes).tolist(), strict=True)
         return list(map(self.memory.data.__getitem__, places))
 
     def read(self, dtype: str, shape: Sequence[int], allocate: Allocate = fresh, at: Numbers | int = 0) -> NDArray[Any]:

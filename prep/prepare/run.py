@@ -43,7 +43,7 @@ class Result:
     """By the URI of each data set: the output, or each split in it."""
     built: int
     """Shards that this run built. 0 if the output was finished already."""
-    estimates: dict[str, "Estimate"] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
     """Of a dry run, which has no manifests."""
     messages: list[str] = field(default_factory=list)
     """All that the job printed, or would have printed if it were not quiet, except its progress."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,6 @@ CLUTTER = r"(^|/)(\.[^/.][^/]*|\.\.[^/]+|__MACOSX|@eaDir|lost\+found|\$RECYCLE\.
 TABLE = r"(?i)\.(txt|list|lst|csv|tsv|jsonl?|ndjson|parquet|pq)$"
 
 _PICTURES = Accepts(Content.PICTURE)
-T = TypeVar("T")
 
 
 class File(NamedTuple):
@@ -43,7 +42,7 @@ class File(NamedTuple):
 
 
 def files_in(listing: pa.Table) -> list[File]:
-    return list(map(File, *(listing[name].to_pylist() for name in ("file", "size", "version"))))
+    return list(map(File, *(listing[name].to_pylist() for name in ("file", "size", "version")), strict=True))
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ class Input:
     def uri(self) -> str:
         return " and ".join(f"{self.folder.uri}/{root.rstrip('/')}" for root in self.roots) or self.folder.uri
 
-    def once(self, key: Hashable, learn: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, learn: Callable[[], T]) -> T:
         if key not in self.memo:
             self.memo[key] = learn()
         return cast(T, self.memo[key])
@@ -142,7 +141,7 @@ class Input:
         return (
             images.filter(~gone[0]),
             others.filter(~gone[1]),
-            pa.concat_tables(map(pa.Table.filter, (images, others), gone)),
+            pa.concat_tables(map(pa.Table.filter, (images, others), gone, strict=True)),
         )
 
     def excludes(self, paths: pa.ChunkedArray) -> Mask:

@@ -86,7 +86,7 @@ class Layout:
         ]
         return shlex.join(words)
 
-    def adding(self, other: "Layout") -> Self:
+    def adding(self, other: Layout) -> Self:
         """What the flags of both give, when they are typed one after the other."""
         changes = {
             name: tuple(dict.fromkeys([*(getattr(self, name) or ()), *value])) if name in LISTS else value

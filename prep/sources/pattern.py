@@ -53,7 +53,7 @@ class Paths:
         self.full, self.in_archives = full, in_archives
 
     @classmethod
-    def of(cls, paths: Sequence[str]) -> "Paths":
+    def of(cls, paths: Sequence[str]) -> Paths:
         return cls(pa.chunked_array([paths], pa.large_string()))
 
     def __len__(self) -> int:
@@ -87,14 +87,14 @@ class Values(NamedTuple):
         codes = self.codes[rows]
         return pa.chunked_array([pa.array(self.distinct, pa.large_string()).take(pa.array(codes, mask=codes < 0))])
 
-    def at(self, rows: NDArray[Any] | slice) -> "Values":
+    def at(self, rows: NDArray[Any] | slice) -> Values:
         """Of these paths alone. A row of -1 has no value."""
         codes = self.codes[rows]
         if isinstance(rows, np.ndarray) and rows.dtype != bool:
             codes[rows < 0] = -1
         return _compact(self.distinct, codes)
 
-    def same_as(self, other: "Values") -> bool:
+    def same_as(self, other: Values) -> bool:
         place = {value: code for code, value in enumerate(other.distinct)}
         return np.array_equal(np.array([*(place.get(own, -2) for own in self.distinct), -1])[self.codes], other.codes)
 
@@ -114,7 +114,7 @@ class Matches:
             and all(own.same_as(other.values[name]) for name, own in self.values.items())
         )
 
-    def among(self, mask: Mask) -> "Matches":
+    def among(self, mask: Mask) -> Matches:
         return Matches(self.matched[mask], {name: own.at(mask) for name, own in self.values.items()}, self.unused)
 
 

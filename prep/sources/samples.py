@@ -1,7 +1,5 @@
 """Where samples are, and what is known of them before they are read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar

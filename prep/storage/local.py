@@ -1,7 +1,5 @@
 """A folder on a disk of this machine, or on a shared file system."""
 
-from __future__ import annotations
-
 import os
 import stat
 import uuid

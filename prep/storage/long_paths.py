@@ -3,9 +3,6 @@
 import errno
 import os
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _AT_ONCE = 3
@@ -28,7 +25,7 @@ def stat_path(path: str) -> os.stat_result:
         return _in_steps(error, os.stat, path)
 
 
-def _in_steps(error: OSError, call: Callable[..., T], path: str, *arguments: object) -> T:
+def _in_steps[T](error: OSError, call: Callable[..., T], path: str, *arguments: object) -> T:
     """If the path's length was the trouble, go down a few folders at a time, and call again from the last."""
     if error.errno != errno.ENAMETOOLONG:
         raise error

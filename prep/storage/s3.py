@@ -1,7 +1,5 @@
 """A folder in S3, or in any store that speaks its protocol."""
 
-from __future__ import annotations
-
 import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 import xxhash
 from botocore.client import BaseClient
@@ -25,7 +23,6 @@ from prep.storage.s3_retry import first_done, retry
 if TYPE_CHECKING:
     import pyarrow as pa
 
-T = TypeVar("T")
 
 CONNECTIONS = 32
 """Requests that one reader has in flight. At S3's usual 30 ms each, that is about 1,000 a second."""
@@ -132,7 +129,9 @@ class S3Folder:
             return self._list(under, None, by_botocore)
         return page
 
-    def _list(self, under: str, by_obstore: Callable[[S3Store], T] | None, by_botocore: Callable[[BaseClient], T]) -> T:
+    def _list[T](
+        self, under: str, by_obstore: Callable[[S3Store], T] | None, by_botocore: Callable[[BaseClient], T]
+    ) -> T:
         try:
             return self._send("list", under, by_obstore, by_botocore)
         except FileNotFoundError:

@@ -5,8 +5,6 @@ when that fails, because only its errors give the status and the code. It also d
 a redirect to another region, names any key, times an upload by its progress, and works after a fork.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import ssl

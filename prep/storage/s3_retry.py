@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import lru_cache
-from typing import TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
@@ -16,8 +15,6 @@ from urllib3.exceptions import HTTPError
 
 from prep.errors import PrepError
 from prep.storage.folder import NEEDS_CONDITIONAL_PUT, Denied, Refused
-
-T = TypeVar("T")
 
 _TRANSIENT = {408, 409, 429, "RequestTimeout", "OperationAborted", "IncompleteBody", "SlowDown"}
 _EXPIRED = {"ExpiredToken", "TokenRefreshRequired"}
@@ -36,7 +33,7 @@ _REMEDIES = {
 }
 
 
-def retry(request: Callable[[], T], action: str, retry_timeout: float, *, signed: bool, failed: bool) -> T:
+def retry[T](request: Callable[[], T], action: str, retry_timeout: float, *, signed: bool, failed: bool) -> T:
     """Make a botocore request until it is answered, it is refused, or it has failed for `retry_timeout` seconds.
 
     `action` follows "Can't" in an error. `signed` says whether there are credentials, and `failed` whether an
@@ -90,14 +87,14 @@ def _transient_cause(error: Exception, action: str, signed: bool, may_renew: boo
     raise Refused(f"{answer} Check the endpoint, the region and the AWS credentials.") from None
 
 
-def first_done(futures: Collection[Future[T]]) -> set[Future[T]]:
+def first_done[T](futures: Collection[Future[T]]) -> set[Future[T]]:
     """Wait for any of them. A wait without a timeout can miss Ctrl+C, if the signal lands in another thread."""
     while not (done := wait(futures, 1, FIRST_COMPLETED).done):
         pass
     return done
 
 
-def _unless_exiting(request: Callable[[], T], action: str) -> T:
+def _unless_exiting[T](request: Callable[[], T], action: str) -> T:
     """Python waits for a pool's threads when it exits. So they leave a request, which may be long, to a daemon."""
     if threading.current_thread() is threading.main_thread():
         return request()

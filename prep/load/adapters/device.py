@@ -81,7 +81,7 @@ class Device(Host):
         super().__init__(dtype)
         try:
             self.torch = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
-        except (RuntimeError, TypeError):
+        except RuntimeError, TypeError:
             raise PrepError(f"device can't be {device!r}. Give one such as 'cpu', 'cuda' or 'cuda:1'.") from None
         self.is_cuda = self.torch.type == "cuda"
         if self.is_cuda and (cause := why_no_cuda()):
@@ -90,7 +90,7 @@ class Device(Host):
             raise PrepError(f"device={device!r} was asked for, but torch sees {torch.cuda.device_count()} GPUs.")
         try:
             torch.empty(0, device="cpu" if self.is_cuda else self.torch)
-        except (RuntimeError, AssertionError, ImportError):
+        except RuntimeError, AssertionError, ImportError:
             raise PrepError(f"device={device!r} was asked for, but this torch can't use it.") from None
         self._stream: Any = None
         self.remote = self.torch.type != "cpu"

@@ -68,7 +68,7 @@ class Order:
             groups = np.flatnonzero(self.counts)
             if self.shuffle:
                 groups = groups[seeded.permutation(len(groups), self.seed, epoch, "groups", base)]
-            pieces += map(range, (base + starts[groups]).tolist(), (base + starts[groups + 1]).tolist())
+            pieces += map(range, (base + starts[groups]).tolist(), (base + starts[groups + 1]).tolist(), strict=True)
         (pieces,) = self._cut(pieces, [0, self.total], epoch)
         for stage in stages:
             *shares, left = self._shares(pieces, stage, epoch)
@@ -88,7 +88,7 @@ class Order:
             pieces += left
         return pieces
 
-    def share(self, epoch: int, stages: Sequence[Stage], rank: int) -> "RankPlan":
+    def share(self, epoch: int, stages: Sequence[Stage], rank: int) -> RankPlan:
         """What one rank takes in the last of these stages."""
         *shares, _ = self._shares(self.remaining(epoch, stages[:-1]), stages[-1], epoch)
         sizes = list(map(size, shares))

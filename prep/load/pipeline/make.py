@@ -45,7 +45,7 @@ class Pipeline:
         mean: PerChannel | None,
         std: PerChannel | None,
         transforms: Transforms | None = None,
-    ) -> "Pipeline":
+    ) -> Pipeline:
         """From a reader's options. Raises for any that these fields can't meet, or that would do nothing."""
         images = [field for field in fields if isinstance(field, Image)]
         if flip not in (True, False):
@@ -124,7 +124,7 @@ def _per_channel(name: str, given: PerChannel | None, images: Sequence[Image]) -
         return None
     try:
         numbers = tuple(np.asarray(given, np.float64).ravel().tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise PrepError(f"{name} can't be {given!r}. Give a number, or one for each channel.") from None
     for image in images:
         check_normalising(name, numbers, len(image.mean))

@@ -32,7 +32,7 @@ class Cache:
     limit: int
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str] | None = None, limit: int | None = None) -> "Cache":
+    def open(cls, folder: str | os.PathLike[str] | None = None, limit: int | None = None) -> Cache:
         """By default, at $PREP_CACHE_DIR or ~/.cache/prep, of $PREP_CACHE_GB or half the room on its disk."""
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         path = Path(folder or os.environ.get("PREP_CACHE_DIR") or base / "prep").expanduser()

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,6 @@ from prep.load.read.shard_reader import RowGroup, ShardReader
 from prep.load.samplers.sampler import BatchIndex
 from prep.machine import local_ranks, usable_cpus
 from prep.ops.stored_values import Numbers, StoredValues
-
-T = TypeVar("T")
 
 _MOST_WORKERS = 8
 
@@ -77,7 +75,7 @@ class Prefetcher:
         for pool in (self._threads, self._fetchers):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def loads(self, share: RankPlan, step: int, make: Callable[[BatchIndex, list[int]], T]) -> Iterator[T]:
+    def loads[T](self, share: RankPlan, step: int, make: Callable[[BatchIndex, list[int]], T]) -> Iterator[T]:
         """From `step` on, what `make` makes of each load's samples and its batches' sizes."""
         pending: deque[Future[T]] = deque()
         windows: deque[ShuffleWindow] = deque(maxlen=2)

@@ -121,7 +121,7 @@ class ShardReader:
         starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
         data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
         starts = starts - starts[0]
-        return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist())))
+        return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist(), strict=True)))
 
     def _check_present(self) -> None:
         """Raise for a shard or an index that is missing or cut off, which an epoch might meet hours from now."""

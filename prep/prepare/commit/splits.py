@@ -32,7 +32,7 @@ class Arrangement:
     """Those that other jobs built, and that stay."""
 
     @classmethod
-    def of(cls, root: Folder, splits: Collection[str], keep_others: bool) -> "Arrangement":
+    def of(cls, root: Folder, splits: Collection[str], keep_others: bool) -> Arrangement:
         saved = {split for split in read_splits(root) if split in splits or split_folder(root, split).peek()}
         if root.stat(names.PLAN) or root.stat(names.INCOMPLETE):
             saved.add("")

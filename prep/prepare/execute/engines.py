@@ -16,7 +16,7 @@ from prep.words import counted
 
 Engine = Literal["cluster", "embedded", "pool", "local"]
 
-RunTasks = Callable[[Sequence[Context], Sequence[Task]], Generator[tuple[int, Receipt], None, None]]
+RunTasks = Callable[[Sequence[Context], Sequence[Task]], Generator[tuple[int, Receipt]]]
 """Gives each shard's context and receipt, as it is finished. Closing the generator stops the work."""
 
 

@@ -46,7 +46,7 @@ class Pool(ExitStack):
         self.callback(self._executor.shutdown, kill_workers=True)
         return self
 
-    def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
+    def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
         """A worker reads and builds a whole task. One that would leave the others idle is read here, and shared."""
         (self._folder / "contexts").write_bytes(serialise(contexts))
         most = total_seconds(contexts, tasks) * max(0.2, 1.2 / self.size)

@@ -53,7 +53,7 @@ class Fetched:
     samples: Iterable[Sample]
 
 
-def fetch_shards(context: Context, shards: Sequence[Planned]) -> Generator[Fetched, None, None]:
+def fetch_shards(context: Context, shards: Sequence[Planned]) -> Generator[Fetched]:
     """One shard is read as it is built. Several share a read, and each comes once its samples are all in memory."""
     planned = [load_samples(context.output, shard) for shard in shards]
     if len(shards) == 1:

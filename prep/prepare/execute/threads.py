@@ -45,7 +45,7 @@ def swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
             yield from own
 
 
-def run_in_threads(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
+def run_in_threads(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
     stopping, count = threading.Event(), threads(contexts)
 
     def starting(key: str) -> None:
@@ -78,7 +78,7 @@ def shard_steps(context: Context, task: Task, build: Callable[[Fetched], list[Re
 
 def run_steps(
     contexts: Sequence[Context], steps: Sequence[Step], count: int, stop: Callable[[], object] = int, linger: float = 0
-) -> Generator[tuple[int, Receipt], None, None]:
+) -> Generator[tuple[int, Receipt]]:
     """Take the steps in `count` threads. At the end, call `stop`, and wait up to `linger` seconds for any under way."""
     for number in {number for number, _ in steps}:
         check_worker(contexts[number], "This machine")

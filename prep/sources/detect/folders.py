@@ -49,7 +49,7 @@ class Branch:
     def names(self, level: int = 0) -> set[str]:
         return {path[level] for path in self.folders.values() if len(path) > level}
 
-    def below(self, step: str, name: str | None = None) -> "Branch":
+    def below(self, step: str, name: str | None = None) -> Branch:
         """One folder further down: the one of this name, or any. `step` is the pattern for it."""
         folders = {i: path[1:] for i, path in self.folders.items() if path and name in (None, path[0])}
         return replace(self, heads=tuple(f"{head}{step}/" for head in self.heads), folders=folders)
@@ -256,7 +256,9 @@ class Tree:
             ends = (re.sub(rf"[^/]*?({ARCHIVE}|/)$", r"{label}\1", escape(unit)) for unit in units)
             owners = (branch.split for branch in branches for _ in branch.units)
             tail = "#**" if self._paths.in_archives else "**"
-            by_name = self._finished([*dict.fromkeys(map(with_prefix, owners, (end + tail for end in ends))), *plain])
+            by_name = self._finished(
+                [*dict.fromkeys(map(with_prefix, owners, (end + tail for end in ends), strict=True)), *plain]
+            )
             if all(re.search(r"(^|/)n\d{8}\.", unit) for unit in units):  # ImageNet has an archive for each class.
                 return by_name
             if any(len(set(map(family, branch.units))) > 1 for branch in branches):

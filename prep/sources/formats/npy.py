@@ -2,7 +2,6 @@
 
 import io
 import math
-import threading
 import warnings
 from tokenize import TokenError
 from typing import Any
@@ -14,9 +13,6 @@ from numpy.typing import NDArray
 from prep.errors import Reject
 from prep.storage.folder import Bytes
 
-_PARSER = threading.Lock()
-"""NumPy uses Python's parser, which in 3.11 can fail when two threads are in it."""
-
 warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additional header parsing", UserWarning)
 
 
@@ -27,8 +23,7 @@ def read_npy(data: Bytes) -> NDArray[Any] | None:
     head = io.BytesIO(data[: 1 << 20])
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
-        with _PARSER:
-            shape, fortran, dtype = read_header(head)
+        shape, fortran, dtype = read_header(head)
         if dtype.kind not in "biufc":
             return None
         array = np.frombuffer(data, dtype, abs(math.prod(shape)), head.tell())

@@ -179,7 +179,7 @@ class _Cell(NamedTuple):
 def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
     places = (samples.details[name] for name in ("column", "group", "within"))
     columns = (samples.keys, samples.files, samples.versions, samples.sizes, *places)
-    cells = map(_Cell, range(len(samples)), *(column.to_pylist() for column in columns))
+    cells = map(_Cell, range(len(samples)), *(column.to_pylist() for column in columns), strict=True)
     for (name, version), in_file in groupby(cells, lambda cell: (cell.file, cell.version)):
         with _opened(folder, name) as parquet:
             check_version(folder, name, version)

@@ -57,7 +57,7 @@ def _batch(name: str, data: bytes, place: str) -> _Batch:
         }
         array = fields.get("data")
         pixels = array.content() if isinstance(array, Inert) and array.is_row_major() else b""
-    except (pickle.UnpicklingError, TypeError, ValueError, OverflowError):
+    except pickle.UnpicklingError, TypeError, ValueError, OverflowError:
         labels, pixels = {}, b""
     if not pixels or {own.shape for own in labels.values()} != {(len(pixels) / _PIXELS,)} or pixels not in data:
         raise PrepError(f"{place} is not a CIFAR batch, with rows of {_PIXELS:,} bytes and a list of labels.")

@@ -34,14 +34,14 @@ class Joined:
     missing: pa.ChunkedArray
     """What the rows without a sample name."""
 
-    def filter(self, mask: Mask) -> "Joined":
+    def filter(self, mask: Mask) -> Joined:
         if mask.all():
             return self
         cells = {name: values.filter(mask) for name, values in self.cells.items()}
         missing = self.missing.filter(mask[self.rows == MISSING])
         return replace(self, cells=cells, rows=self.rows[mask], missing=missing)
 
-    def in_packed_order(self) -> "Joined":
+    def in_packed_order(self) -> Joined:
         """With its rows in the samples' order, in which an archive is read."""
         if (np.diff(self.rows) >= 0).all():
             return self

@@ -36,7 +36,7 @@ def read_json(text: TextIO) -> pa.Table | None:
     """None unless it is laid out as a table."""
     try:
         document = json.load(text)
-    except (json.JSONDecodeError, RecursionError):
+    except json.JSONDecodeError, RecursionError:
         return None
     if (
         isinstance(document, dict)

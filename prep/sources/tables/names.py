@@ -41,7 +41,7 @@ class Index(NamedTuple):
     rows: Rows
 
     @classmethod
-    def of(cls, keys: NDArray[np.uint64]) -> "Index":
+    def of(cls, keys: NDArray[np.uint64]) -> Index:
         rows = np.argsort(keys).astype(np.int32)
         keys.sort()
         twice = np.flatnonzero(keys[1:] == keys[:-1])

@@ -38,7 +38,7 @@ class Table:
     """The column that names the samples."""
     encoding: str = ""
 
-    def naming(self, paths: pa.ChunkedArray) -> "Table":
+    def naming(self, paths: pa.ChunkedArray) -> Table:
         """With these in the column that names the samples."""
         at = self.cells.column_names.index(self.image)
         return replace(self, cells=self.cells.set_column(at, self.image, paths))

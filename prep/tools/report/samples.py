@@ -74,6 +74,6 @@ def before_and_after(data: Dataset) -> list[Figure] | str:
                 ((stored, _),) = data.columns["image"].preview(data.reader.row(keys.index(sample.key))[0])
                 note = "{} {}x{}".format(source.form, *source.size)
                 figures.append(Figure("", sample.key, [(pictures.thumbnail(source.pixels), note), (stored, "stored")]))
-    except (PrepError, Reject):
+    except PrepError, Reject:
         return f"The sources are no longer at {plan.input}, or can't be read from here."
     return figures

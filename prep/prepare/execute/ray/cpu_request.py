@@ -23,6 +23,6 @@ def cpu_requester(job: str) -> Callable[[int], None]:
 
     try:
         lapsing(0)
-    except (ImportError, AttributeError, TypeError):
+    except ImportError, AttributeError, TypeError:
         return lambda cpus: request_resources(num_cpus=cpus)
     return lapsing

@@ -24,7 +24,7 @@ from prep.prepare.execute.task import Task
 from prep.prepare.progress import say
 
 
-def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt], None, None]:
+def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
     """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
     cpus = useful_cpus(contexts, tasks)
     with _telling_of_no_workers(cpus):
@@ -33,9 +33,7 @@ def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Genera
         yield from run_tasks(contexts, tasks, max(cpus, _cluster_cpus()))
 
 
-def run_tasks(
-    contexts: Sequence[Context], tasks: Sequence[Task], in_flight: int
-) -> Generator[tuple[int, Receipt], None, None]:
+def run_tasks(contexts: Sequence[Context], tasks: Sequence[Task], in_flight: int) -> Generator[tuple[int, Receipt]]:
     """Each shard's context and receipt, as its task ends. Closing the generator stops the work."""
     with _own_settings(in_flight):
         rows = [{"task": msgspec.json.encode(task)} for task in tasks]

@@ -25,7 +25,7 @@ from prep.prepare.progress import is_quiet
 from prep.processes import child_environment, warm_up, without_ctrl_c
 from prep.serialise import deserialise, serialise
 
-Receipts = Generator[tuple[int, Receipt], None, None]
+Receipts = Generator[tuple[int, Receipt]]
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def embedded_ray(kernel: bytes) -> Iterator[Callable[[Sequence[Context], Sequenc
                 if isinstance(message, Exception):
                     raise message
                 yield message
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise PrepError(
                 "Embedded Ray stopped unexpectedly. The same command resumes, with or without --engine ray."
             ) from None
@@ -84,7 +84,7 @@ def _drive(job: Connection, kernel: bytes, quiet: bool) -> None:
         import_module("prep.prepare.execute.ray.driver")
         threading.Thread(target=_build, args=(job, *job.recv()), daemon=True).start()
         job.poll(None)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         pass
     _silence()  # Tasks that are still running would complain.
     ray.shutdown()
