@@ -25,7 +25,7 @@ from prep.sources.tables.table import columns_named, no_column
 
 _TEXT = pa.large_string()
 _PRESENT = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True, "x": True}
-_ABSENT = dict.fromkeys(("0", "0.0", "0,0", "-1", "-1.0", "false", "no", ""), False)
+_ABSENT = dict.fromkeys(("0", "0.0", "0,0", "-1", "-1.0", "false", "no", "", "nan", "n/a", "na"), False)
 
 
 class Labels(NamedTuple):

@@ -1,5 +1,6 @@
 """Parting a table's rows into splits by one of its columns."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ MOST_SPLITS = 1000
 
 
 def by_split_column(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
-    """Only for one data set. Values that differ in letter case alone are one split."""
+    """Only for one data set. Values that differ only in letter case, Unicode form or a last full stop are one split."""
     if list(splits) != [""] or input.layout.splits == ():
         return splits
     result, asked = splits[""], input.layout.split_column
@@ -38,7 +39,7 @@ def by_split_column(input: Input, splits: dict[str, ScanResult]) -> dict[str, Sc
         input.choices.find("passed-over", text, Layout(split_column=""))
     spellings: dict[str, list[str]] = {}
     for value, _ in counts.most_common():
-        spellings.setdefault(value.casefold(), []).append(value)
+        spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().removesuffix("."), []).append(value)
     return {
         own[0]: replace(result, samples=result.samples.filter(pc.is_in(values, pa.array(own, values.type))))
         for own in sorted(spellings.values())

@@ -46,7 +46,7 @@ class S3Folder:
     def _key(self, name: str) -> str:
         return f"{self.prefix}/{name}" if self.prefix else name
 
-    def _send(
+    def _send[T](
         self,
         verb: str,
         name: str,

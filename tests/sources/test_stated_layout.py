@@ -295,3 +295,27 @@ def test_an_escaped_path_matches_itself_alone(parts):
 
     path = "/".join(parts)
     assert np.array_equal(match([escape(path)], Paths.of([path, f"{path}a", f"a{path}"])).matched, [True, False, False])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '[{"file": "1.png", "label": "cat"},]'),
+        ("a.json", '// Labels\n{"1.png": "cat"}'),
+        ("a.jsonl", '# Labels\n{"file": "1.png", "label": "cat"}\n'),
+    ],
+)
+def test_broken_json_that_names_the_images_is_never_passed_over(tmp_path, name, text):
+    Command(tmp_path, pictures(["1.png"]) | {name: text}).advice(saying=f"Line 1 of .*{name} is not")
+
+
+def test_a_split_is_one_however_it_is_typed(tmp_path):
+    rows = [f"{i}.png,{split}" for i, split in enumerate(["train", "train", "Train.", "\uff54rain", "val"])]
+    files = pictures(f"{i}.png" for i in range(5)) | {"a.csv": lines("```", "path,split", *rows, "```")}
+    assert Command(tmp_path, files).run().splits == {"train": [None] * 4, "val": [None]}
+
+
+def test_columns_of_flags_among_others_are_a_question(tmp_path):
+    table = lines("path,age,cough,fever", "0.png,31,1.0,", "1.png,58,-1.0,1.0", "2.png,44,1.0,1.0")
+    command = Command(tmp_path, pictures(f"{i}.png" for i in range(3)) | {"a.csv": table})
+    assert command.advised("--label-column cough fever").labels() == [{"cough"}, {"fever"}, {"cough", "fever"}]

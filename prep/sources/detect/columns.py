@@ -14,6 +14,7 @@ from prep.sources.number_lists import is_list
 from prep.sources.passthrough import NOTHING
 from prep.sources.source import Header
 from prep.sources.tables.table import columns_named, plain
+from prep.words import some
 
 Cells = Mapping[str, pa.ChunkedArray]
 _Kind = Literal["constant", "fractions", "prose", "splits", "serial", "whole", "names", "nested"]
@@ -129,10 +130,19 @@ def last_resort(input: Input, header: Header, cells: Cells, known: Collection[st
     else:
         names = _like_classes(cells) if header.separator and "file_name" not in header.names else []
         doubt = f"has no column that is named as a label is, but {' or '.join(names)} may be one"
-    if not names:
-        return []
     options = [Layout(label_column=[header.flag_for(name)]) for name in names[:8]]
+    if header.separator and not header.guessed and len(flags := _like_flags(cells)) > 1:
+        options.insert(0, Layout(label_column=flags))
+        doubt = f"has no column that is named as a label is, but {some(flags, len(flags))} may each mark a class"
+    if not options:
+        return []
     raise Unclear(f"{header.place} {doubt}.", options=[*options, Layout(label_column=())])
+
+
+def _like_flags(cells: Cells) -> list[str]:
+    """Columns of which nearly every filled cell is 1, 0 or -1."""
+    each = {name: [bool(re.fullmatch(r"-?[01](\.0)?", cell)) for cell in _sampled(own)] for name, own in cells.items()}
+    return [name for name, marks in each.items() if marks and sum(marks) >= 0.8 * len(marks)]
 
 
 def _names_these(values: pa.ChunkedArray, classes: Collection[str]) -> bool:

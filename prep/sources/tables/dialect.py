@@ -14,7 +14,7 @@ from prep.sources.tables.table import NAMES_IMAGES, PATH
 
 EXTENSION = "(?i:" + IMAGE.removeprefix("(?i)").removesuffix("$").replace("(j", "(?:j", 1) + r")(?:#\d+)?"
 MENTION = re.compile(EXTENSION + r"""(?=$|[\s,;|"'])""")
-COMMENT = r"^\s*(#|//)\s"
+COMMENT = r"^\s*((#|//)\s|```)"
 _SEPARATORS = "\t,;|"
 
 

@@ -32,12 +32,12 @@ def read_json_lines(text: TextIO, place: str, most_lines: int | None = None) -> 
     return _finished(pieces, nested)
 
 
-def read_json(text: TextIO) -> pa.Table | None:
-    """None unless it is laid out as a table."""
+def read_json(text: TextIO) -> pa.Table:
+    """Empty unless it is laid out as a table."""
     try:
         document = json.load(text)
-    except json.JSONDecodeError, RecursionError:
-        return None
+    except RecursionError:
+        document = None
     if (
         isinstance(document, dict)
         and len(document) == 1
@@ -49,7 +49,7 @@ def read_json(text: TextIO) -> pa.Table | None:
             {"name": name, **(own if isinstance(own, dict) else {"label": own})} for name, own in document.items()
         ]
     if not isinstance(document, list) or not document:
-        return None
+        return pa.table({})
     rows = (
         row
         if isinstance(row, dict)

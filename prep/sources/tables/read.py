@@ -1,6 +1,8 @@
 """Reading one table, in whichever format it is."""
 
+import json
 from itertools import islice
+from typing import TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,16 +35,16 @@ def names_samples(input: Input, file: TableFile, names: Names) -> bool:
         head = stream.read(_LINE).replace(b"\0", b"").decode(errors="replace").lstrip("\ufeff\ufffd")
     lines = head.splitlines()
     lines = (lines[:-1] if len(head) > _LINE // 3 and len(lines) > 1 else lines)[:HEAD_ROWS]  # The last may be cut.
-    if head.lstrip()[:1] not in ("{", "["):
+    if not _is_json(file, head):
         return sniff(lines, names, 0.5) is not None
     if not MENTION.search(head) and not names.has(head.split('"')[1::2]).any():
         return False
     with decoded(file.open(), file.place, input) as text:
         try:
-            found = read_json(text) if file.name.lower().endswith(".json") else read_json_lines(text, file.place, 50)
+            found = _json(text, file, 50)
         except PrepError:  # Reading it in full will say what is wrong.
             return True
-    return any(image_column({name: own}, names, None, "") for name, own in _first_cells(found or pa.table({})).items())
+    return any(image_column({name: own}, names, None, "") for name, own in _first_cells(found).items())
 
 
 def read_table(input: Input, file: TableFile, names: Names) -> Table:
@@ -75,17 +77,30 @@ def _text(input: Input, file: TableFile, names: Names) -> tuple[pa.Table, Dialec
         if any("\0" in line for line in lines):
             raise PrepError(f"{file.place} is not {encoding} text. Name its encoding with --text-encoding.")
         text.seek(0)
-        if "".join(lines).lstrip()[:1] in ("{", "["):
-            if file.name.lower().endswith(".json") and (whole := read_json(text)):
-                return whole, None, encoding
-            text.seek(0)
-            return read_json_lines(text, file.place), None, encoding
+        if _is_json(file, "".join(lines)):
+            return _json(text, file), None, encoding
         if (dialect := sniff(lines, names, 0)) is None:
             raise _names_nothing(file.place, names)
         cells, notes = read_delimited(text, dialect, file.place)
     for note in notes:
         input.choices.note(note)
     return cells, dialect, encoding
+
+
+def _is_json(file: TableFile, head: str) -> bool:
+    return file.name.lower().endswith((".json", ".jsonl", ".ndjson")) or head.lstrip()[:1] in ("{", "[")
+
+
+def _json(text: TextIO, file: TableFile, most_lines: int | None = None) -> pa.Table:
+    """A file that is named .json may hold JSON Lines."""
+    if file.name.lower().endswith(".json"):
+        try:
+            return read_json(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise PrepError(f"Line {error.lineno} of {file.place} is not JSON: {error.msg}.") from None
+        text.seek(0)
+    return read_json_lines(text, file.place, most_lines)
 
 
 def _names_nothing(place: str, names: Names) -> PrepError:
