@@ -11,6 +11,7 @@ from prep.errors import PrepError
 from prep.fields import LABEL
 from prep.sources.classes import flat_labels
 from prep.sources.input import Input
+from prep.sources.labels import has_labels
 from prep.sources.layout import Layout, Unclear, flag
 from prep.sources.reading import Reading, read
 from prep.sources.source import ScanResult
@@ -92,7 +93,7 @@ def _signature(reading: Reading) -> str:
 
 def _in_words(reading: Reading) -> str:
     splits = reading.splits
-    bare = [name for name, result in splits.items() if LABEL.name not in (column.name for column in result.columns)]
+    bare = [name for name, result in splits.items() if not has_labels(result)]
     sizes = [
         f"{name} {len(result.samples):,}{' unlabelled' * (name in bare and len(bare) < len(splits))}"
         for name, result in splits.items()
@@ -121,5 +122,6 @@ def examples(splits: dict[str, ScanResult]) -> list[tuple[str, str, str]]:
         sample, classes = splits[split].samples.slice(row, 1), splits[split].classes
         label = sample.passthrough[LABEL.name][0].as_py() if LABEL.name in sample.passthrough else []
         names = [classes[own] if classes and own >= 0 else str(own) for own in np.ravel(label).tolist()]
-        found.append((sample.keys[0].as_py(), " + ".join(names)[:80], split))
+        text = " + ".join(names)[:80] or "none of the classes" * (LABEL.name in sample.passthrough)
+        found.append((sample.keys[0].as_py(), text, split))
     return found

@@ -107,7 +107,9 @@ def _without_lone_split(input: Input, tables: list[Joined]) -> list[Joined]:
     """As with any other file, one table's name alone makes no split."""
     if input.layout.splits == () or input.layout.split_column:
         return [replace(table, split="") for table in tables]
-    if len({table.split for table in tables}) == 1 and not (input.layout.table or input.layout.splits):
+    if len({table.split for table in tables}) == 1 and not (
+        input.layout.table or tables[0].split in (input.layout.splits or ())
+    ):
         return [replace(table, split="") for table in tables]
     return tables
 

@@ -3,6 +3,7 @@
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -128,7 +129,7 @@ def _masks(splits: Splits) -> Iterator[Finding]:
             inside[tuple(steps[:depth])].add(name)
     for names in (own for _, own in sorted(inside.items())):
         masks = sorted(filter(MASK_FOLDER.fullmatch, names))
-        if masks and (pictures := sorted(filter(PICTURE_FOLDER.fullmatch, names - set(masks)))):
+        if masks and (pictures := sorted(filter(partial(_are_pictures, masks), names - set(masks)))):
             text = f"{masks[0]} lies beside {pictures[0]}, so its files may be masks, but they would be samples."
             yield Finding("masks", text, [Layout(exclude=list(map(escape, masks)))])
             return
@@ -137,6 +138,12 @@ def _masks(splits: Splits) -> Iterator[Finding]:
     if marks and 10 * len(marks) >= len(stems):
         text = f"Files with {min(marks)} in their names may be masks of those without, but they would be samples."
         yield Finding("masks", text, [Layout(exclude=[f"*{escape(mark)}*" for mark in sorted(set(marks))])])
+
+
+def _are_pictures(masks: list[str], folder: str) -> bool:
+    """`Trout` is, beside `Trout GT`, and `train` beside `train_masks`. `face` beside `face_mask` is a class."""
+    ends = {mask[len(folder) + 1 :].lower() for mask in masks if mask.startswith(folder)}
+    return bool(PICTURE_FOLDER.fullmatch(folder) or "gt" in ends or (ends and is_split_name(folder)))
 
 
 def _unused(input: Input) -> Iterator[Finding]:

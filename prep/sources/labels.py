@@ -37,9 +37,13 @@ class Labels(NamedTuple):
     """Whether the source numbers the classes itself."""
 
 
+def has_labels(result: ScanResult) -> bool:
+    return any(column.name == LABEL.name for column in result.columns)
+
+
 def with_labels(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
     """Give the splits that have no label yet one from their cells. Cells of one kind are read alike in all of them."""
-    layout, open_ = input.layout, {s: r for s, r in splits.items() if LABEL.name not in (c.name for c in r.columns)}
+    layout, open_ = input.layout, {s: r for s, r in splits.items() if not has_labels(r)}
     known = {name for result in splits.values() for name in result.classes or ()}
     chosen = {split: label_columns(input, r.header, r.samples.cells) for split, r in open_.items()}
     if not any(chosen.values()):

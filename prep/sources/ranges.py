@@ -34,7 +34,12 @@ def read_ranges(folder: Folder, samples: Samples) -> Iterator[tuple[int, Bytes |
     last = Span("", 0, 0)
     for row, span in enumerate(map(Span, files, offsets, sizes, versions, strict=True)):
         joined = span.start + span.size - last.start
-        if span.name == last.name and 0 <= joined - span.size - last.size <= _GAP and joined <= REQUEST_BYTES:
+        if (
+            last.name
+            and span.name == last.name
+            and 0 <= joined - span.size - last.size <= _GAP
+            and joined <= REQUEST_BYTES
+        ):
             last = spans[-1] = Span(span.name, last.start, joined, span.version)
         else:
             last = span if span.size <= MAX_SAMPLE_BYTES else Span("", 0, 0)

@@ -7,11 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
+from prep.records import Content
 from prep.sources.checks import findings
 from prep.sources.choices import Choices, Finding
 from prep.sources.classes import share_classes
+from prep.sources.detect.tables import NO_LABELS
 from prep.sources.input import TABLE, Input, named
-from prep.sources.labels import with_labels
+from prep.sources.labels import has_labels, with_labels
 from prep.sources.layout import Layout
 from prep.sources.passthrough import declare_columns, with_cells_stored
 from prep.sources.pattern import ARCHIVE
@@ -22,6 +24,8 @@ from prep.words import some
 
 _PACKED = rf"(?i)({ARCHIVE}|\.(rar|7z|tar\.\w+|(zip|tar|tgz|gz)[._-]?(part\w*|\d+|a[a-z])))$"
 """Archives, with those that prep can't open."""
+_SHEET = r"(?i)(\.([ct]sv|xlsx?)|(label|annot|instances|captions|truth)[^/]*\.(jsonl?|mat|txt))(\.gz)?$"
+"""Files that are likely to hold labels, with those that prep can't read."""
 _NAMED = 10_000
 
 
@@ -59,7 +63,7 @@ def read(input: Input) -> Reading:
     splits = share_classes(input, declare_columns(splits))
     inputs = list({id(result.inputs): result.inputs for result in splits.values()}.values())
     passed_over = input.passed_over(sum(map(len, inputs))) + sum(result.passed_over for result in splits.values())
-    unused = _unused(input, inputs) if passed_over else []
+    unused = _unused(input, inputs, any(map(has_labels, splits.values()))) if passed_over else []
     splits = {name: splits[name] for name in stated.splits or splits}
     found = [*choices.findings, *findings(input, splits)]
     if needless := [name for name in stated.allow if name not in {finding.check for finding in found}]:
@@ -90,11 +94,20 @@ def _check_split_names(input: Input, splits: dict[str, ScanResult]) -> None:
         raise PrepError(f"A split can't be named {unfit[0][:80]!r}, since that is to be a folder. Rename it.")
 
 
-def _unused(input: Input, inputs: list[pa.Table]) -> list[str]:
-    """The names of a few files that were passed over, archives and tables first. Such an archive is a finding."""
+def _unused(input: Input, inputs: list[pa.Table], labelled: bool) -> list[str]:
+    """The names of a few files that were passed over, archives and tables first.
+
+    Such an archive is a finding, and so is a table while nothing is `labelled`.
+    """
     names = list(input.choices.passed_members)
     if input.was_listed and not (input.file or input.is_table):
-        likeliest = [named(input.others, _PACKED), named(input.others, TABLE), input.others, input.images[:100]]
+        likeliest = [
+            named(input.others, _PACKED),
+            named(input.others, _SHEET),
+            named(input.others, TABLE),
+            input.others,
+            input.images[:100],
+        ]
         files = pa.concat_tables(own[:_NAMED] for own in likeliest)["file"].unique()
         for own in inputs:
             files = files.filter(pc.invert(pc.is_in(files, own["file"].filter(pc.is_in(own["file"], files)))))
@@ -103,4 +116,16 @@ def _unused(input: Input, inputs: list[pa.Table]) -> list[str]:
     meant = input.layout.layout or input.layout.splits
     if archives := [name for name in archives if not meant or name in input.choices.passed_members]:
         input.choices.find("passed-over", f"The archive {archives[0]} would be passed over, and may hold samples.")
+    sheets = [name for name in names if re.search(_SHEET, name) and not re.search(NO_LABELS, name)]
+    stated = input.layout.layout or input.layout.table is not None or input.layout.label_column is not None
+    if (
+        sheets
+        and not (labelled or stated or "table" in input.choices.used)
+        and input.accepts.content is Content.PICTURE
+    ):
+        input.choices.find(
+            "passed-over",
+            f"No row would have a label, and {sheets[0]} would be passed over. To be used, it must be a plain table "
+            "with a column of the images' names or stems.",
+        )
     return [*archives, *(name for name in names if name not in archives)][:3]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.sources.detect.columns import split_column
+from prep.sources.detect.columns import doubt_splits, split_column
 from prep.sources.input import Input
 from prep.sources.layout import Layout
 from prep.sources.source import ScanResult
@@ -26,6 +26,7 @@ def by_split_column(input: Input, splits: dict[str, ScanResult]) -> dict[str, Sc
     if not (name := split_column(input, header, cells)):
         if asked and header.names:
             raise no_column(header.names, asked, header.place, "--split-column")
+        doubt_splits(input, header, cells)
         return splits
     input.choices.use(split_column=header.flag_for(name))
     if pa.types.is_nested(cells[name].type):

@@ -61,7 +61,8 @@ def propose_separator(distinct: pa.ChunkedArray, file_separator: str, place: str
         sure, likely = again > 0, True
     elif mark == " ":
         alone = {min(own) for own in parts if len(own) == 1}
-        sure, likely = False, again >= 0.5 and (len(counts) < len(cells) or any(counts[part] > 1 for part in alone))
+        recur = again >= 0.5 and (len(counts) < len(cells) or any(counts[part] > 1 for part in alone))
+        sure, likely = False, recur or (again > 0 and bool(re.match(r"(?i)(labels|tags) in ", place)))
     else:
         sure, likely = again >= 0.5, mark != "," or again >= 0.2
     if likely and not sure:

@@ -22,7 +22,10 @@ _Kind = Literal["constant", "fractions", "prose", "splits", "serial", "whole", "
 _LABELS = ("label", "labels", "class", "cls", "imageclasslabel", "classid", "labelid", "classname", "category",
            "target", "identity", "finelabel", "classes", "labelname", "classlabel")  # fmt: skip
 _SPLITS = ("split", "set", "subset", "partition", "usage", "phase", "dataset")
+_PARTITION = re.compile(r"(?i)(partition|train_test_split)[^/]*$")
 _LOOKED_AT = 5000
+_FEW_CLASSES = 20
+"""Among several columns of whole numbers, one with more values is taken for a measure."""
 
 
 def _sampled(values: pa.ChunkedArray) -> list[str]:
@@ -99,7 +102,7 @@ def _unnamed(header: Header, cells: Cells) -> tuple[list[str], str | None]:
 def _beside_the_path(header: Header, cells: Cells) -> list[str]:
     """The column beside the path, unless another could as well be the label."""
     names, nearest = _unnamed(header, cells)
-    if nearest is None:
+    if nearest is None or _PARTITION.search(header.place):
         return []
     kind = _kind(cells[nearest])
     unlikely = {"names": ("whole", "serial", "fractions"), "fractions": ()}.get(kind, ("fractions",))
@@ -120,7 +123,7 @@ def last_resort(input: Input, header: Header, cells: Cells, known: Collection[st
         return names
     if header.guessed:
         numbers = [name for name, own in cells.items() if name.startswith("column_") and _kind(own) == "serial"]
-        if len(cells) == 1 and not header.place.lower().endswith(".lst"):
+        if len(cells) == 1 and not (header.place.lower().endswith(".lst") or _PARTITION.search(header.place)):
             return numbers
         names = [name for name in _unnamed(header, cells)[0] if _kind(cells[name]) != "constant"]
         names.sort(key=lambda name: len(set(_sampled(cells[name]))))
@@ -131,6 +134,8 @@ def last_resort(input: Input, header: Header, cells: Cells, known: Collection[st
         names = _like_classes(cells) if header.separator and "file_name" not in header.names else []
         doubt = f"has no column that is named as a label is, but {' or '.join(names)} may be one"
     options = [Layout(label_column=[header.flag_for(name)]) for name in names[:8]]
+    if header.guessed and _PARTITION.search(header.place):
+        options[:0] = (Layout(split_column=header.flag_for(name)) for name in names[:1])
     if header.separator and not header.guessed and len(flags := _like_flags(cells)) > 1:
         options.insert(0, Layout(label_column=flags))
         doubt = f"has no column that is named as a label is, but {some(flags, len(flags))} may each mark a class"
@@ -159,8 +164,22 @@ def _like_classes(cells: Cells) -> list[str]:
     if "prose" in kinds.values():
         return []
     kinds = {name: kind for name, kind in kinds.items() if kind != "splits"}
-    names = [name for name, kind in kinds.items() if kind == "names" or (kind == "whole" and len(kinds) == 1)]
-    return [name for name in names if 2 * len(set(own := _sampled(cells[name]))) <= len(own)]
+    names = [name for name, kind in kinds.items() if kind == "names" or kind == "whole"]
+    sizes = {name: (len(set(own := _sampled(cells[name]))), len(own)) for name in names}
+    return [
+        name
+        for name, (distinct, filled) in sizes.items()
+        if 2 * distinct <= filled and (kinds[name] == "names" or len(kinds) == 1 or distinct <= _FEW_CLASSES)
+    ]
+
+
+def doubt_splits(input: Input, header: Header, cells: Cells) -> None:
+    """Raise `Unclear` if a column is named as one of splits, but has other values, such as 0, 1 and 2."""
+    for name in cells if input.layout.split_column is None else ():
+        named_so = re.fullmatch(r"split|is(train(ing)?|val(id)?|test)", plain(name))
+        if named_so and name not in (input.layout.label_column or ()) and 1 < len(set(_sampled(cells[name]))) <= 12:
+            options = [Layout(split_column=header.flag_for(name)), Layout(split_column="")]
+            raise Unclear(f"The column {name} in {header.place} may give the splits.", options=options)
 
 
 def split_column(input: Input, header: Header, cells: Cells) -> str | None:

@@ -5,7 +5,7 @@ named so, and classes, in either order.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,6 +31,7 @@ Folders = dict[int, tuple[str, ...]]
 
 _NO_CLASS = re.compile(r"(?i)(jpeg)?(images?|imgs?)|photos|pics|pictures|data|files|jpg|png|unknown|unlabell?ed")
 """Names that say nothing of a folder's content. Alone at its level, such a folder is not a class."""
+_WRAPPER = re.compile(r"(?i)(?<![a-z])(images?|imgs?|dataset|input)(?![a-z])")
 _PART = re.compile(r"(?i)(.*[-_ ])?(part|batch|shard|chunk|images?|imgs?|vol(ume)?|dis[ck])[-_ ]?\d+(\.tar)?")
 _LOOKED_AT = 2000
 
@@ -76,8 +77,12 @@ class Tree:
 
     def patterns(self, branches: Sequence[Branch], labelled: Collection[str]) -> list[str]:
         """For all the branches, with classes for those whose splits are `labelled`. Raises `Unclear`."""
-        among = {name for own in branches if len(tops := self._unwrapped(own, set()).names()) > 1 for name in tops}
-        branches = [self._unwrapped(b, among) if b.split in labelled else b for b in branches]
+        tops = {branch.split: self._unwrapped(branch, set()).names() for branch in branches}
+        among = {name for own in tops.values() if len(own) > 1 for name in own} | set(self._input.classes or ())
+        branches = [
+            self._unwrapped(b, set() if len(tops[b.split]) > 1 else among) if b.split in labelled else b
+            for b in branches
+        ]
         wanted = [branch for branch in branches if branch.split in labelled]
         plain = [p.replace("{label}", "*") for b in branches if b.split not in labelled for p in b.patterns("**")]
 
@@ -89,7 +94,11 @@ class Tree:
         each = [self._tails(branch, among) for branch in wanted]
         likeliest = [tails[0] for tails, _ in each]
         if doubt := next((doubt for _, doubt in each if doubt), ""):
-            options = [Layout(pattern=with_tails([tails[min(n, len(tails) - 1)] for tails, _ in each])) for n in (0, 1)]
+            options = [
+                Layout(pattern=with_tails([tails[min(n, len(tails) - 1)] for tails, _ in each])) for n in range(4)
+            ]
+            if strays := [f"{head}{escape(name)}/" for b in wanted for name in self._strays(b) for head in b.heads]:
+                options.insert(0, Layout(exclude=strays))
             raise Unclear(f"In {self._input.uri}, {doubt}", options=[*options, *self._tops_alone(wanted), unlabelled])
         patterns = with_tails(likeliest)
         if wanted and not any("{label" in pattern for pattern in patterns):
@@ -191,7 +200,13 @@ class Tree:
         while len(tops := branch.names()) == 1 and not tops & keep:
             (name,) = tops
             loose = sum(self._counts[i] for i, path in branch.folders.items() if not path)
-            says_nothing = name == branch.split or _NO_CLASS.fullmatch(name) or (branch.split and split_word(name))
+            says_nothing = (
+                name == branch.split
+                or _NO_CLASS.fullmatch(name)
+                or _WRAPPER.search(name)
+                or (branch.split and split_word(name))
+                or branch.heads[0].endswith(f"{escape(name)}/")
+            )
             if is_many(loose, sum(self._counts[i] for i in branch.folders)):
                 break
             if not (branch.names(1) or says_nothing or self._listed):
@@ -201,30 +216,51 @@ class Tree:
 
     def _tails(self, branch: Branch, among: set[str]) -> tuple[list[str], str]:
         """The patterns for the rest of a branch's paths, the likeliest first, and any doubt between them."""
-        tops, children = branch.names(), defaultdict(set)
-        for path in branch.folders.values():
-            if len(path) > 1 and not _NO_CLASS.fullmatch(path[1]):
-                children[path[1]].add(path[0])
+        tops, children = branch.names(), _parents_by_child(branch)
         if "{label}" in branch.heads[0]:
             inner = len([name for name in tops if not _NO_CLASS.fullmatch(name)]) > 1
             return ["**", "{label}/**"], inner * f"the classes may be the folders above the splits, or {_such(tops)}"
         if not tops or (len(tops) == 1 and among and not tops & among and _PART.fullmatch(min(tops))):
             return ["**"], ""
         if len(tops) > 1 and all(map(_PART.fullmatch, tops)):
-            return [f"*/{tail}" for tail in self._tails(branch.below("*"), among)[0][:1]], ""
+            inner_branch = self._unwrapped(replace(branch.below("*"), heads=("*/",)), among)
+            tails, doubt = self._tails(inner_branch, among)
+            return [inner_branch.heads[0] + tail for tail in tails], doubt
         if len(children) > len(tops) > 1 and all(
             {name[0].lower()} == {t.lower() for t in own} for name, own in children.items()
         ):
             return ["*/{label**}/*"], ""
         label = "{label}.tar/**" if all(top.endswith(".tar") for top in tops) else "{label}/**"
-        everywhere = [name for name, own in children.items() if 2 * len(own) > len(tops) and not name.isdecimal()]
+        deeper = [label, "*/{label}/**", "**/{label}/*", "{label**}/*"]
+        if strays := self._strays(branch):
+            return deeper, f"{_such(strays)[:-1]} may be no class, but a copy of the others or something else."
+        # Numbered folders inside named ones are usually takes of one class.
+        numbers_count = all(map(str.isdecimal, tops)) or (children.keys() == {"0", "1"} and len(tops) > 2)
+        everywhere = [
+            n for n, own in children.items() if 2 * len(own) > len(tops) and (numbers_count or not n.isdecimal())
+        ]
         if len(tops) > 1 and len(everywhere) > 1 and 2 * len(everywhere) > len(children):
-            return [label, "*/{label}/**"], f"the classes may be {_such(tops)[:-1]}, or in them {_such(everywhere)}"
+            return deeper, f"the classes may be {_such(tops)[:-1]}, or in them {_such(everywhere)}"
         if len(tops) > 1 and self._are_buckets(branch):
             return [
                 label
             ], f"the folders {some(sorted(tops), len(tops))} may be classes, or only hold a run of files each."
         return [label], ""
+
+    def _strays(self, branch: Branch) -> list[str]:
+        """First folders that hold a copy of those beside them, or a few files beside one with all the classes."""
+        tops, inside, counts = branch.names(), defaultdict(set), Counter[str]()
+        for i, path in branch.folders.items():
+            counts["".join(path[:1])] += self._counts[i]
+            if len(path) > 1:
+                inside[path[0]].add(path[1])
+        if len(tops) < 2 or len(inside) != 1:
+            return []
+        ((top, names),) = inside.items()
+        if len(names & tops - {top}) > 1:
+            return [top]
+        few = not is_many(counts.total() - counts[top], counts.total())
+        return sorted(tops - {top}) if len(names) > 1 and few else []
 
     def _are_buckets(self, branch: Branch) -> bool:
         """Whether folders are numbered from 00000, and their files run on from one to the next, as FFHQ's do."""
@@ -266,6 +302,15 @@ class Tree:
                 by_folder = Layout(pattern=self._finished(["**/{label}/*#**"]))
                 check_families(self._input, splits, [Layout(pattern=by_name), by_folder])
         return []
+
+
+def _parents_by_child(branch: Branch) -> dict[str, set[str]]:
+    """For each name of a second folder, the first folders that have it. One such as `images` is looked through."""
+    parents = defaultdict(set)
+    for path in branch.folders.values():
+        if child := next((name for name in path[1:3] if not _NO_CLASS.fullmatch(name)), None):
+            parents[child].add(path[0])
+    return parents
 
 
 def _merged(above: Branch, splits: Sequence[str]) -> list[Branch]:

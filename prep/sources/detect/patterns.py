@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.sources.choices import Choices
-from prep.sources.detect.columns import label_columns, split_column
+from prep.sources.detect.columns import label_columns, last_resort, split_column
 from prep.sources.detect.folders import Branch, Tree
 from prep.sources.detect.tables import is_hugging_face
 from prep.sources.input import Input
@@ -35,6 +35,8 @@ def propose_patterns(input: Input, paths: Paths, tables: Sequence[Joined], label
     by_table = set(pc.unique(tree.folder_of[_named(labelling, len(paths))[scope]]).to_pylist())
     wanted = {branch.split for branch in branches if labelled and by_table.isdisjoint(branch.folders)}
     patterns = tree.patterns(branches, wanted)
+    if any("{label" in pattern for pattern in patterns):
+        _check_no_column_labels(input, [t for t in tables if not any(t is own for own in labelling)], paths)
     if labelled and input.layout.table is None and input.layout.label_column is None:
         with suppress(_NoClasses):
             for table in labelling:
@@ -71,6 +73,14 @@ def _tree(
             raise
     tree = Tree(replace(input, layout=replace(input.layout, splits=())), _within(paths, named), listed=True)
     return tree, tree.branches(), named
+
+
+def _check_no_column_labels(input: Input, tables: Sequence[Joined], paths: Paths) -> None:
+    """Raise `Unclear` if a column may be the label, and not the folders. One with their names is no rival."""
+    folders = {name for folder in paths.folders[0] for name in folder.split("/")}
+    for table in tables:
+        rivals = {n: own for n, own in table.cells.items() if not set(map(str, own[:100].to_pylist())) <= folders}
+        last_resort(input, table.header, rivals, ())
 
 
 class _NoClasses(Exception):

@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow.compute as pc
 
-from prep.sources.detect.splits import family, split_of
+from prep.sources.detect.splits import family, is_split_name, split_of
 from prep.sources.input import Input
 from prep.sources.layout import Layout, Unclear
 from prep.sources.pattern import with_prefix
@@ -19,7 +19,7 @@ from prep.sources.tables.read import names_samples
 from prep.sources.tables.table import TableFile
 from prep.words import some
 
-_NO_LABELS = (
+NO_LABELS = (
     r"(?i)(^|[/#])(readme|licen[cs]e|notice|[^/]*submi(t|ssion)|(sample|example)[-_ ]?(solution|pred|output))[^/]*$"
     r"|_(stats|b?boxes)\.\w+$"
 )
@@ -29,7 +29,7 @@ _MOST_OF_ONE_NAME = 10_000
 
 def _candidates(files: TableFiles, names: Names) -> list[int]:
     """Without prose, dummies and the files that belong to one image each. The shallowest come first."""
-    keep = ~pc.match_substring_regex(files.names, _NO_LABELS).to_numpy()
+    keep = ~pc.match_substring_regex(files.names, NO_LABELS).to_numpy()
     if keep.sum() > 1:
         stems = pc.replace_substring_regex(as_folders(files.names), r"\.[^./]*$", "")
         if (own := names.by_ending(stems, 1) != MISSING).sum() > 1:
@@ -103,6 +103,8 @@ def _groups(input: Input, files: Sequence[TableFile]) -> list[list[tuple[str, Ta
     together = by_word if len(dict(by_word)) == len(by_word) else by_stem
     if len(groups) > 1 and 1 < len(together) == len(dict(together)) <= 8:
         groups.insert(0, together)
+    if len(groups) > 1 and len(bare := [(stem, file) for stem, file in by_stem if is_split_name(stem)]) > 1:
+        groups.insert(0, bare)
     return groups
 
 

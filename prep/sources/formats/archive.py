@@ -82,6 +82,8 @@ class Archive:
         def scan(file: File) -> Samples:
             samples, count, names = input.once(("members", file.name, wanted), partial(members_of, file))
             others.append(count)
+            if not len(samples):
+                input.choices.empty_archives.add(file.name)
             passed.extend(f"{file.name}#{name}" for name in names)
             return samples
 

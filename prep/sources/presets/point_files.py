@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 from prep.errors import PrepError, Reject
 from prep.records import Cloud, Content
 from prep.sources.arrange import arrange
+from prep.sources.detect.splits import split_word
 from prep.sources.formats.folders import read_files
 from prep.sources.formats.npy import read_npy
 from prep.sources.formats.ply import read_ply
 from prep.sources.formats.point_limits import check_count
 from prep.sources.formats.point_text import read_numbers
 from prep.sources.input import Input, named
+from prep.sources.layout import Layout
 from prep.sources.natural import natural_sorted
 from prep.sources.parts import FileFormat, Group, grouped, parts_of, read_parts
 from prep.sources.ranges import MAX_UNPACKED_BYTES
@@ -134,6 +136,11 @@ def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, Sca
     if not shapes:
         return {}
     with_tables = input.layout.table or all(shape.parts[0][0] == "txt" for shape in shapes.values())
+    if not (with_tables or name or input.layout.layout) and input.layout.splits is None:
+        found = named(input.others, rf"^({'|'.join(places)})[^/]*\.txt$")["file"].to_pylist()
+        if stems := [stem for own in found if split_word(stem := posixpath.basename(own)[:-4])]:
+            text = f"{stems[0]}.txt may list the shapes of a split, but would be passed over, and all shapes joined."
+            input.choices.find("passed-over", text, Layout(splits=stems), *(Layout(splits=[own]) for own in stems[:8]))
     tables = TableFiles(input) if with_tables else None
     splits = arrange(input, grouped(candidates, list(shapes.values())), tables, labelled)
     return {split: with_inputs(result) for split, result in splits.items()}

@@ -126,6 +126,8 @@ def _header(
             headers += [(i, cells)] * (len(cells) >= usual and bool(cells[path] or i in body))
         elif NAMES_IMAGES.search(cells[path]) and (len(cells) == usual or 1 < len(cells) < usual <= 3 * len(cells)):
             headers.append((i, cells))
+    if not headers and start == min(above, default=None) and not above[start][path] and separator != " ":
+        return start + 1, above[start]  # pandas leaves its index without a name.
     if not headers:
         return start, None
     line, header = next(((i, own) for i, own in headers if NAMES_IMAGES.search(own[path])), headers[0])

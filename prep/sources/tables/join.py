@@ -67,7 +67,7 @@ def join(paths: pa.ChunkedArray, names: Names, beside: str, hint: str, place: st
     if not pc.all(
         pc.is_in(wanted := rule(pa.array(probes, files.type)), files.filter(pc.is_in(files, wanted)))
     ).as_py():
-        rule, finds_all = _best_rule(probes, files, beside, hint, place)
+        rule, finds_all = _best_rule(probes, names, beside, hint, place)
     index = Index.of(hashes(files))
     rows = index.find(hashes(paths, rule))
     del index
@@ -107,12 +107,14 @@ def _by_unique_ending(paths: pa.ChunkedArray, rows: Rows, rule: _Rule, names: Na
 
 def _mention(hint: str) -> str:
     """A regular expression for a path with a folder that is named after the table."""
-    words = [word for word in re.findall(r"[a-z]{3,}", hint.lower()) if word not in ("labels", "list", "images")]
-    return f"(?i)(^|[^a-z])({'|'.join(words)})([^a-z/][^/]*)?/" if words else "$^"
+    short = re.sub(r"(?<=train)ing|(?<=test)ing|(?<=val)id(ation)?", "", hint.lower())
+    words = [word for word in re.findall(r"[a-z]{3,}", short) if word not in ("labels", "list", "images", "set")]
+    return f"(?i)(^|[^a-z])({'|'.join(words)})(ing|id|idation)?([^a-z/][^/]*)?/" if words else "$^"
 
 
-def _best_rule(probes: list[str], files: pa.ChunkedArray, beside: str, hint: str, place: str) -> tuple[_Rule, bool]:
+def _best_rule(probes: list[str], names: Names, beside: str, hint: str, place: str) -> tuple[_Rule, bool]:
     """The rule that finds most of a few paths, and whether it finds them all."""
+    files = names.paths
     low = folded(pa.array(probes, files.type))
     wanted, close = ending(1)(low), []
     for chunk in in_pieces(files):
@@ -131,6 +133,8 @@ def _best_rule(probes: list[str], files: pa.ChunkedArray, beside: str, hint: str
                 drop, prefix = ("".join(f"{step}/" for step in start[:-kept]) for start in (written.split("/"), spelt))
                 if not drop or prefix in ("", beside) or re.match(r"/|~|\w+:", drop):
                     hits[_Rule(drop, prefix, suffix)].add(written)
+    if not hits and not any("/" in probe for probe in probes) and names.has(probes).any():
+        return _Rule("", beside, ""), False
     if not hits:
         example = f" The files there are named like {files[0]}." if len(files) else ""
         raise NoneFound(f"None of the files that {place} names, such as {probes[0]}, is in the input.{example}")

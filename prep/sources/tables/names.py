@@ -58,8 +58,8 @@ class Index(NamedTuple):
         return found
 
 
-def ending(depth: int, extension: str = "") -> Spelling:
-    """A path's last `depth` parts, folded, and without what `extension` matches."""
+def ending(depth: int, without: str = "") -> Spelling:
+    """A path's last `depth` parts, folded, and without what `without` matches."""
 
     def spell(paths: pa.Array) -> pa.Array:
         if depth == 1:
@@ -67,12 +67,16 @@ def ending(depth: int, extension: str = "") -> Spelling:
             ends = pc.list_element(pc.split_pattern(rooted, "/", max_splits=1, reverse=True), 1)
         else:
             ends = pc.replace_substring_regex(paths, f"(?s)^.*/((?:[^/]*/){{{depth - 1}}}[^/]*)$", r"\1")
-        return folded(pc.replace_substring_regex(ends, extension, "") if extension else ends)
+        return folded(pc.replace_substring_regex(ends, without, "") if without else ends)
 
     return spell
 
 
 ANY_EXTENSION = r"\.[^./]*$"
+_ZEROS = r"\b0+\B"
+_LOOSER = [("", ANY_EXTENSION), ("", ""), (rf"{_ZEROS}|(?i:\.(dcm|dicom|svs))$", f"{_ZEROS}|{ANY_EXTENSION}")]
+"""What to leave out of a written name and of a sample's, in the order to try. Spreadsheets drop an id's first zeros,
+and medical images are listed under the names that they had before they were converted."""
 
 
 class Names:
@@ -80,18 +84,17 @@ class Names:
 
     def __init__(self, paths: pa.ChunkedArray) -> None:
         self.paths = paths
-        self._indexes: dict[tuple[int, bool], Index] = {}
+        self._indexes: dict[tuple[int, str], Index] = {}
 
     def by_ending(self, written: pa.ChunkedArray, depth: int) -> Rows:
         """The sample whose path ends as each of these does, to that depth, with or without its extension."""
-        keys = hashes(written, ending(depth))
         whole = pc.match_substring_regex(written, IMAGE).to_numpy()
-        found = np.full(len(keys), MISSING, np.int32)
-        for stems in (True, False)[bool(whole.all()) :]:
-            if (left := found == MISSING).any():
-                if (depth, stems) not in self._indexes:
-                    self._indexes[depth, stems] = Index.of(hashes(self.paths, ending(depth, ANY_EXTENSION * stems)))
-                found[left] = self._indexes[depth, stems].find(keys[left])
+        found = np.full(len(written), MISSING, np.int32)
+        for theirs, ours in [("", "")] if whole.all() else _LOOSER:
+            if (left := (found == MISSING) & ~(whole & bool(theirs))).any():
+                if (depth, ours) not in self._indexes:
+                    self._indexes[depth, ours] = Index.of(hashes(self.paths, ending(depth, ours)))
+                found[left] = self._indexes[depth, ours].find(hashes(written, ending(depth, theirs))[left])
         return found
 
     def has(self, cells: Sequence[str], depth: int = 1) -> Mask:

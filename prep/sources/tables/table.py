@@ -91,9 +91,9 @@ def image_column(columns: dict[str, list[str]], names: Names, asked: str | None,
         likely = [name for name, count in counts.items() if 2 * count > max(counts.values())]
         likely = [name for name in likely if NAMES_IMAGES.search(name)] or likely
         likely = [name for name in likely if counts[name] == max(map(counts.__getitem__, likely))]
-        if len({tuple(columns[name]) for name in likely}) == 1 or all(name.startswith("column_") for name in likely):
+        if len({tuple(columns[name]) for name in likely}) == 1:
             likely = likely[:1]
     if len(likely) > 1:
-        options = [Layout(image_column=name) for name in likely]
+        options = [Layout(image_column=name.removeprefix("column_")) for name in likely]
         raise Unclear(f"In {place}, the columns {' and '.join(likely)} all name images.", options=options)
     return likely[0] if likely else None
