@@ -44,7 +44,7 @@ def converter(kernel: Images, figures: Counter[str]) -> Convert[Picture]:
     def row(data: Any, measure: bool) -> Row:
         pixels, form, size, rotated, faithful, brightest = decode(data, channels, background, at_least, take_turn, bits)
         if brightest and brightest < DARK and kernel.bits is None:
-            raise too_dark(brightest, " --overwrite")
+            raise Unusable(*too_dark(brightest, " --overwrite"))
         figures[_described(form, size, rotated)] += 1
         if not pixels.flags.c_contiguous:
             pixels = _fitting().packed(pixels)

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from prep.errors import PrepError, Unusable
+from prep.errors import PrepError
 from prep.fields import Image
 from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
@@ -23,11 +23,11 @@ _JUDGED = 32
 """So many 16-bit images must all be dark for a job to stop before it begins."""
 
 
-def too_dark(brightest: int, also: str = "") -> Unusable:
-    """The error for 16-bit images whose values are all low. `also` is any other flag that going on needs."""
+def too_dark(brightest: int, also: str = "") -> tuple[str, ...]:
+    """What to say of 16-bit images whose values are all low. `also` is any other flag that going on needs."""
     bits = max(8, brightest.bit_length() + 1 & ~1)
-    return Unusable(
-        f"it has 16 bits, but the highest value seen is {brightest:,}, so the images would be stored nearly black.",
+    return (
+        f"16-bit values reach only {brightest:,} here, so the images would be stored nearly black.",
         "To go on, add one of these lines to the command:",
         f"--bits {bits}{also}  # {2**bits - 1:,} is white, and an image with a higher value is a reject",
         f"--bits 16{also}  # 65,535 is white, and the images are meant to be dark",
@@ -125,7 +125,7 @@ class Images:
             if (brightest := max(brightest, value)) >= DARK:
                 return replace(self, bits=16)._sized(first)
         if brightest:
-            raise too_dark(brightest)
+            raise PrepError(*too_dark(brightest))
         return self._sized(first)
 
     def _sized(self, first: Iterator[Picture]) -> Images:

@@ -77,6 +77,8 @@ def _pieces(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | byte
         yield value.__name__
     elif isinstance(value, types.CodeType):
         yield from each(value.co_code, value.co_consts, value.co_names)
+    elif isinstance(value, functools.partial):  # It counts as a routine too.
+        yield from each(value.func, value.args, value.keywords)
     elif inspect.isroutine(value) or isinstance(value, type | np.ufunc):
         yield from _of_definition(value, each)
     elif isinstance(value, list | tuple):
@@ -85,8 +87,6 @@ def _pieces(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | byte
         yield from sorted(repr(list(_pieces(item, {}))) for item in value)
     elif isinstance(value, Mapping):
         yield from each(*value.items())
-    elif isinstance(value, functools.partial):
-        yield from each(value.func, value.args, value.keywords)
     elif isinstance(value, property):
         yield from each(value.fget)
     elif hasattr(value, "__array__") and hasattr(value, "shape"):

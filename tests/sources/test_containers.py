@@ -293,7 +293,7 @@ def test_bad_idx_files_are_named(tmp_path, out, images, labels, words):
     ],
 )
 def test_real_containers(real, out, name, count):
-    assert len(rows(build(real / name, out, width=16, height=16, max_rejects=0))) == count
+    assert len(rows(build(real / name, out, width=16, height=16, bits=16, max_rejects=0))) == count
 
 
 def test_real_mnist(real, out):

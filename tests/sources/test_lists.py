@@ -157,7 +157,8 @@ def test_a_split_column_makes_splits(source, out):
 
 
 def test_a_header_that_leaves_out_the_path(source, out):
-    (row,) = rows(build(write(source, {"l.txt": f"1\nBald Bangs Male Young\n{C} -1 1 1 -1"}) / "l.txt", out))
+    listed = write(source, {"l.txt": f"1\nBald Bangs Male Young\n{C} -1 1 1 -1"}) / "l.txt"
+    (row,) = rows(build(listed, out, label_column=()))
     assert (row["Bald"], row["Bangs"]) == (-1, 1) and "label" not in row
 
 

@@ -49,7 +49,7 @@ def test_it_is_read_rightly(tmp_path, files, splits):
     [
         (classes("pets/", "pets/pets/"), "--exclude pets/pets/", {"": TWO_EACH}),
         (classes("", "copy/"), "--exclude copy/", {"": TWO_EACH}),
-        (classes("data/") | pictures(["docs/preview.png"]), "--exclude docs/", {"": TWO_EACH}),
+        (classes("data/") | pictures(["docs/preview.png"]), "--exclude docs", {"": TWO_EACH}),
         (classes("shop/images/", "webcam/images/"), "--pattern '**/{label}/*'", {"": TWO_EACH * 2}),
         (pictures(f"{p}/{c}/{p}.png" for p in (881, 882) for c in "01"), "--pattern '*/{label}/**'", {"": [*"0101"]}),
         (
