@@ -76,7 +76,14 @@ def assign_shards(
         rows = np.sort(order[first : first + shard_rows])
         # A run's samples are alike, so they are spaced evenly through the shard, from a random start.
         place = (rows + seeded.uniform(rows // length, seed, "start") * length) % length
-        yield rows, np.argsort(np.argsort(place, kind="stable")), ""
+        yield rows, inverse(np.argsort(place, kind="stable")), ""
+
+
+def inverse(order: RowNumbers) -> RowNumbers:
+    """Each number's place in a permutation."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
 
 
 def _by_block(result: ScanResult, shard_rows: int, seed: int | None) -> Iterator[tuple[RowNumbers, str]]:

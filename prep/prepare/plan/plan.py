@@ -17,7 +17,7 @@ from prep.format.agreement import hash_classes
 from prep.format.manifest import FORMAT_VERSION, checksum, to_json
 from prep.kernels import Recipe
 from prep.prepare.context import Context
-from prep.prepare.plan.assign_shards import RowNumbers, assign_shards, rows_per_shard, run_length
+from prep.prepare.plan.assign_shards import RowNumbers, assign_shards, inverse, rows_per_shard, run_length
 from prep.sources.parts import parts_of
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.samples import Samples, without_dictionaries
@@ -155,19 +155,13 @@ def _take_each(samples: Samples, dealt: Iterator[tuple[RowNumbers, RowNumbers, s
         pieces = [
             batches[i].take(wanted[order[cuts[i] : cuts[i + 1]]] - starts[i]) for i in np.flatnonzero(np.diff(cuts))
         ]
-        taken, first = without_dictionaries(pa.Table.from_batches(pieces)).take(_inverse(order)), 0
+        taken, first = without_dictionaries(pa.Table.from_batches(pieces)).take(inverse(order)), 0
         for rows, positions, block in shards:
             yield (
                 replace(Samples.from_arrow(taken.slice(first, len(rows))), positions=positions.astype(np.int32)),
                 block,
             )
             first += len(rows)
-
-
-def _inverse(order: RowNumbers) -> RowNumbers:
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
 
 
 def _serialised(table: pa.Table) -> Bytes:

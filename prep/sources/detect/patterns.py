@@ -108,7 +108,7 @@ def _folder_classes(input: Input, paths: Paths, scope: Mask) -> pa.DictionaryArr
 def _check_agreement(input: Input, table: Joined, folders: pa.DictionaryArray) -> None:
     """Raise `Unclear` if a table's labels contradict the class folders. Either may be finer than the other."""
     columns = label_columns(input, table.header, table.cells)
-    if len(columns) != 1 or pa.types.is_nested(table.cells[columns[0]].type):
+    if len(columns) != 1 or len(folders.dictionary) < 2 or pa.types.is_nested(table.cells[columns[0]].type):
         return
     own = folders.take(pa.array(table.rows, mask=table.rows == MISSING))
     both = pa.table({"folder": own, "cell": table.cells[columns[0]].cast(pa.large_string())})

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from prep.sources.pattern import escape, in_pieces
 from prep.sources.tables.names import ANY_EXTENSION, MISSING, SEVERAL, Index, Names, Rows, ending, folded, hashes
 
 _PROBES = 50
-_UNTIDY = r"\\|^\./|[^:/]/\.?/|#\d+$"
+_UNTIDY = (b"\\", b"./", b"//", b"#")
 
 
 class NoneFound(PrepError):
@@ -43,7 +44,8 @@ class _Rule:
 
 def tidy(paths: pa.ChunkedArray) -> pa.ChunkedArray:
     """With forward slashes, no `./` or doubled slash, and no caption's number, as in `a.jpg#0`."""
-    if not pc.any(pc.match_substring_regex(paths, _UNTIDY)).as_py():
+    texts = (bytes(chunk.buffers()[2] or b"") for chunk in paths.chunks)
+    if not any(mark in text for text in texts for mark in _UNTIDY):
         return paths
     paths = pc.replace_substring_regex(pc.replace_substring(paths, "\\", "/"), r"^(\./)+", "")
     paths = pc.replace_substring_regex(paths, IMAGE.removesuffix("$") + r"#\d+$", r".\1")
@@ -68,9 +70,11 @@ def join(paths: pa.ChunkedArray, names: Names, beside: str, hint: str, place: st
         pc.is_in(wanted := rule(pa.array(probes, files.type)), files.filter(pc.is_in(files, wanted)))
     ).as_py():
         rule, finds_all = _best_rule(probes, names, beside, hint, place)
-    index = Index.of(hashes(files))
-    rows = index.find(hashes(paths, rule))
-    del index
+    with ThreadPoolExecutor(1) as pool:  # Sorting the one side needs no GIL, so it goes on while the other is hashed.
+        index = pool.submit(Index.of, hashes(files))
+        keys = hashes(paths, rule)
+        rows = index.result().find(keys)
+    del index, keys
     if len(left := np.flatnonzero(rows == MISSING)):
         rows[left] = Index.of(hashes(files, folded)).find(hashes(paths.take(left), lambda own: folded(rule(own))))
     if (rows == MISSING).any() and (rule != _Rule("", beside, "") or not finds_all):
