@@ -252,7 +252,7 @@ class Tree:
         tops, inside, counts = branch.names(), defaultdict(set), Counter[str]()
         for i, path in branch.folders.items():
             counts["".join(path[:1])] += self._counts[i]
-            if len(path) > 1:
+            if len(path) > 1 and path[1].strip("."):
                 inside[path[0]].add(path[1])
         if len(tops) < 2 or len(inside) != 1:
             return []
