@@ -24,7 +24,7 @@ class Faces:
 
 
 source, output, encoding, library = sys.argv[1:]
-multiprocessing.set_start_method("fork")
+multiprocessing.set_start_method("fork", force=True)
 cv2.setNumThreads(0)  # FFCV encodes with it, in a process for each CPU.
 os.makedirs(os.path.dirname(output), exist_ok=True)
 image = RGBImageField(write_mode="jpg" if encoding == "jpeg" else "raw", jpeg_quality=90)
