@@ -24,8 +24,8 @@ from prep.sources.source import Header, ScanResult
 from prep.sources.tables.table import columns_named, no_column
 
 _TEXT = pa.large_string()
-_PRESENT = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True, "x": True}
-_ABSENT = dict.fromkeys(("0", "0.0", "0,0", "-1", "-1.0", "false", "no", "", "nan", "n/a", "na"), False)
+_PRESENT = ("1", "1.0", "1,0", "true", "yes", "x")
+_ABSENT = ("0", "0.0", "0,0", "-1", "-1.0", "false", "no", "", "nan", "n/a", "na")
 
 
 class Labels(NamedTuple):
@@ -112,7 +112,7 @@ def with_label(input: Input, result: ScanResult, labels: Labels) -> ScanResult:
 
 def _from_flags(result: ScanResult, names: list[str]) -> Labels:
     """A column for each class says whether a row has it."""
-    marks, each = _PRESENT | _ABSENT, []
+    marks, each = _PRESENT + _ABSENT, []
     for name in names:
         cells = pc.utf8_lower(result.samples.cells[name].cast(_TEXT).fill_null(""))
         if odd := [cell for cell in cells.unique().to_pylist() if cell not in marks]:
@@ -120,7 +120,7 @@ def _from_flags(result: ScanResult, names: list[str]) -> Labels:
                 f"Several label columns must each say yes or no, as 1 and 0 do, but {name} in {result.header.place} "
                 f"holds {odd[0]!r}. Name one column, and the others are kept beside it."
             )
-        each.append(np.flatnonzero(pc.is_in(cells, pa.array(list(_PRESENT), _TEXT))))
+        each.append(np.flatnonzero(pc.is_in(cells, pa.array(_PRESENT, _TEXT))))
     numbers = np.repeat(np.arange(len(names)), list(map(len, each)))
     return Labels(label_sets(np.concatenate(each), numbers, len(result.samples)), names, fixed=True)
 

@@ -116,16 +116,20 @@ def _unused(input: Input, inputs: list[pa.Table], labelled: bool) -> list[str]:
     meant = input.layout.layout or input.layout.splits
     if archives := [name for name in archives if not meant or name in input.choices.passed_members]:
         input.choices.find("passed-over", f"The archive {archives[0]} would be passed over, and may hold samples.")
-    sheets = [name for name in names if re.search(_SHEET, name) and not re.search(NO_LABELS, name)]
-    stated = input.layout.layout or input.layout.table is not None or input.layout.label_column is not None
-    if (
-        sheets
-        and not (labelled or stated or "table" in input.choices.used)
-        and input.accepts.content is Content.PICTURE
-    ):
+    if not labelled:
+        _find_unused_table(input, names)
+    return [*archives, *(name for name in names if name not in archives)][:3]
+
+
+def _find_unused_table(input: Input, passed_over: list[str]) -> None:
+    """For images without labels, unless the layout settles which table is read."""
+    layout = input.layout
+    if layout.layout or layout.table is not None or layout.label_column is not None or "table" in input.choices.used:
+        return
+    sheets = [name for name in passed_over if re.search(_SHEET, name) and not re.search(NO_LABELS, name)]
+    if sheets and input.accepts.content is Content.PICTURE:
         input.choices.find(
             "passed-over",
             f"No row would have a label, and {sheets[0]} would be passed over. To be used, it must be a plain table "
             "with a column of the images' names or stems.",
         )
-    return [*archives, *(name for name in names if name not in archives)][:3]

@@ -20,6 +20,7 @@ from prep.prepare.context import Context
 from prep.prepare.execute.rows import Rows
 from prep.prepare.plan.assign_shards import assign_shards, mean_size, rows_per_shard, run_length
 from prep.prepare.plan.plan import count_requests
+from prep.sources.labels import has_labels
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult
 
@@ -85,10 +86,9 @@ def estimate(context: Context, result: ScanResult, recipe: Recipe, seconds: floa
     mean = mean_size(result)
     size = count * _projected(sizes, stored, mean) + 700 * shards
     cpu = count * (_projected(sizes, converting, mean) + max(0, shared) / len(sizes)) + size * _WRITE_SECONDS_PER_BYTE
-    labelled = any(column.name == "label" for column in result.columns)
     return Estimate(
         samples=count,
-        classes=len(result.classes) if result.classes else None if labelled else 0,
+        classes=len(result.classes) if result.classes else None if has_labels(result) else 0,
         shards=shards,
         tasks=tasks,
         requests=count_requests(result.samples, run_length(result, shard_rows, recipe["order"] == "mixed")),

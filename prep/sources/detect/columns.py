@@ -164,7 +164,7 @@ def _like_classes(cells: Cells) -> list[str]:
     if "prose" in kinds.values():
         return []
     kinds = {name: kind for name, kind in kinds.items() if kind != "splits"}
-    names = [name for name, kind in kinds.items() if kind == "names" or kind == "whole"]
+    names = [name for name, kind in kinds.items() if kind in ("names", "whole")]
     sizes = {name: (len(set(own := _sampled(cells[name]))), len(own)) for name in names}
     return [
         name

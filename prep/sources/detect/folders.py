@@ -77,12 +77,14 @@ class Tree:
 
     def patterns(self, branches: Sequence[Branch], labelled: Collection[str]) -> list[str]:
         """For all the branches, with classes for those whose splits are `labelled`. Raises `Unclear`."""
-        tops = {branch.split: self._unwrapped(branch, set()).names() for branch in branches}
-        among = {name for own in tops.values() if len(own) > 1 for name in own} | set(self._input.classes or ())
-        branches = [
-            self._unwrapped(b, set() if len(tops[b.split]) > 1 else among) if b.split in labelled else b
-            for b in branches
-        ]
+        bare = [self._unwrapped(branch, set()) for branch in branches]
+        among = {name for own in bare if len(tops := own.names()) > 1 for name in tops} | set(self._input.classes or ())
+
+        def at_its_classes(branch: Branch, unwrapped: Branch) -> Branch:
+            """A lone folder may be a class that another split has."""
+            return unwrapped if len(unwrapped.names()) > 1 else self._unwrapped(branch, among)
+
+        branches = [at_its_classes(b, own) if b.split in labelled else b for b, own in zip(branches, bare, strict=True)]
         wanted = [branch for branch in branches if branch.split in labelled]
         plain = [p.replace("{label}", "*") for b in branches if b.split not in labelled for p in b.patterns("**")]
 
@@ -94,9 +96,8 @@ class Tree:
         each = [self._tails(branch, among) for branch in wanted]
         likeliest = [tails[0] for tails, _ in each]
         if doubt := next((doubt for _, doubt in each if doubt), ""):
-            options = [
-                Layout(pattern=with_tails([tails[min(n, len(tails) - 1)] for tails, _ in each])) for n in range(4)
-            ]
+            turns = range(max(len(tails) for tails, _ in each))
+            options = [Layout(pattern=with_tails([tails[min(n, len(tails) - 1)] for tails, _ in each])) for n in turns]
             if strays := [f"{head}{escape(name)}/" for b in wanted for name in self._strays(b) for head in b.heads]:
                 options.insert(0, Layout(exclude=strays))
             raise Unclear(f"In {self._input.uri}, {doubt}", options=[*options, *self._tops_alone(wanted), unlabelled])

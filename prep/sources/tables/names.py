@@ -87,14 +87,14 @@ class Names:
         self._indexes: dict[tuple[int, str], Index] = {}
 
     def by_ending(self, written: pa.ChunkedArray, depth: int) -> Rows:
-        """The sample whose path ends as each of these does, to that depth, with or without its extension."""
+        """The sample whose path ends as each of these does, to that depth, in the first spelling that finds one."""
         whole = pc.match_substring_regex(written, IMAGE).to_numpy()
         found = np.full(len(written), MISSING, np.int32)
         for theirs, ours in [("", "")] if whole.all() else _LOOSER:
             if (left := (found == MISSING) & ~(whole & bool(theirs))).any():
                 if (depth, ours) not in self._indexes:
                     self._indexes[depth, ours] = Index.of(hashes(self.paths, ending(depth, ours)))
-                found[left] = self._indexes[depth, ours].find(hashes(written, ending(depth, theirs))[left])
+                found[left] = self._indexes[depth, ours].find(hashes(written.filter(left), ending(depth, theirs)))
         return found
 
     def has(self, cells: Sequence[str], depth: int = 1) -> Mask:
