@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from prep.prepare.job import Job as Job
     from prep.prepare.job import Prices as Prices
     from prep.prepare.run import run as run
+    from prep.tools.clean import clean as clean
     from prep.tools.doctor import doctor as doctor
     from prep.tools.inspect import inspect as inspect
     from prep.tools.verify import verify as verify
@@ -32,6 +33,7 @@ __version__ = "0.2.0.dev0"
 _HOMES = {
     "Job": "prepare.job",
     "Prices": "prepare.job",
+    "clean": "tools.clean",
     "doctor": "tools.doctor",
     "inspect": "tools.inspect",
     "verify": "tools.verify",

@@ -29,7 +29,7 @@ def doctor(output: str | None = None, /) -> None:
     for name, well, finding in (gpu, *_machine(), *_buckets(output)):
         print(printable(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}"))
     if output:
-        _feeding(ShardReader(output, None, None), gpu[1])
+        _feeding(ShardReader(output, None, None, None), gpu[1])
 
 
 def _gpu() -> Check:

@@ -19,6 +19,7 @@ _TOOLS = {
     "inspect": "Show a data set's main figures.",
     "verify": "Check a data set's checksums and counts, and look for stray files.",
     "report": "Write a page with samples, class balance, rejects and duplicates.",
+    "clean": "Remove older versions and what unfinished jobs left, so that nothing remains of removed samples.",
     "doctor": "Check this machine for training, and how fast it can feed a data set.",
 }
 

@@ -1,4 +1,4 @@
-"""`prep inspect`, `prep verify` and `prep report`. Each imports only what it needs, so the quick ones are quick."""
+"""`prep inspect`, `verify`, `report` and `clean`. Each imports only what it needs, so the quick ones are quick."""
 
 import json as jsonlib
 from pathlib import Path
@@ -68,3 +68,18 @@ def report(output: str, /, to: Path = Path("report.html")) -> None:
     except OSError as error:
         raise PrepError(f"Can't write {to}: {error.strerror}.") from None
     print(f"Wrote {to}.")
+
+
+def clean(output: str, /) -> None:
+    """Remove older versions, and the files of unfinished updates. Then nothing of a removed sample is left.
+
+    Readers of an older version fail, and so does a job that is running on this output.
+
+    Args:
+        output: The data set, or the folder of splits, local or s3://.
+    """
+    from prep.tools.clean import clean
+
+    swept = clean(output)
+    left = f"Version {swept.newest} is all that is left" if swept.newest else "There is no older version"
+    print(printable(f"Freed {size_in_words(swept.freed_bytes)} in {output}. {left}."))

@@ -20,10 +20,14 @@ class SplitSchema:
         return cls(name, manifest.columns, manifest.recipe, hash_classes(read_class_names(folder, manifest)))
 
 
+def are_numbers(names: list[str] | None) -> bool:
+    """Whether each class is named by its own number."""
+    return all(name == str(label) for label, name in enumerate(names or ()))
+
+
 def hash_classes(names: list[str] | None) -> str:
     """Names that are just their own numbers count as none."""
-    numbers = all(name == str(label) for label, name in enumerate(names or ()))
-    return checksum(to_json(None if numbers else names))
+    return checksum(to_json(None if are_numbers(names) else names))
 
 
 def disagreement(one: SplitSchema, other: SplitSchema) -> str:

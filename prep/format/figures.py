@@ -26,7 +26,7 @@ def image_figures(figures: dict[str, int]) -> ImageFigures | None:
     sides: Counter[int] = Counter()
     rotated = 0
     for name, count in figures.items():
-        if name.startswith("source/"):
+        if name.startswith("source/") and count:
             _, form, side, turned = name.split("/")
             formats[form] += count
             sides[int(side)] += count
@@ -35,7 +35,8 @@ def image_figures(figures: dict[str, int]) -> ImageFigures | None:
         return None
     channels = [c for c in range(3) if f"sum/{c}" in figures]
     mean, square = (
-        [figures[f"{name}/{c}"] / figures["measured_pixels"] for c in channels] for name in ("sum", "sum_of_squares")
+        [figures[f"{name}/{c}"] / max(1, figures["measured_pixels"]) for c in channels]
+        for name in ("sum", "sum_of_squares")
     )
     stored = "L" if len(channels) == 1 else "RGB"
     return ImageFigures(

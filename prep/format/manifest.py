@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import xxhash
 
 from prep.errors import PrepError
@@ -22,26 +23,34 @@ MOST_NUMBERED_CLASSES = 10_000_000
 JsonObject = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Group:
-    """A Parquet row group: its bytes in the shard, and checksums of them and of its part of the index."""
+GROUP = np.dtype([(name, "<u8") for name in ("rows", "offset", "size", "checksum", "index_checksum")])
+"""A Parquet row group: its bytes in the shard, and checksums of them and of its part of the index."""
+
+
+class Group(NamedTuple):
+    """An entry of `GROUP`."""
 
     rows: int
     offset: int
     size: int
-    checksum: str
-    index_checksum: str
+    checksum: int
+    index_checksum: int
 
 
-class Shard(msgspec.Struct, frozen=True, rename={"hashes_checksum": "census_checksum"}):
+class Shard(msgspec.Struct, frozen=True, gc=False, rename={"hashes_checksum": "census_checksum", "packed": "groups"}):
     name: str
     rows: int
     size: int
     checksum: str
-    groups: list[Group]
+    packed: bytes
+    """Its row groups, as an array of `GROUP`. A data set may have a million, which no reader should have to parse."""
     counts: dict[str, list[int]]
     """For each counted column, a number for each row."""
     hashes_checksum: str
+
+    @property
+    def groups(self) -> list[Group]:
+        return list(map(Group._make, np.frombuffer(self.packed, GROUP).tolist()))
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,10 @@ class Manifest:
     class_sizes: tuple[int, int, int] | None
     """Rows in the smallest, the median and the largest class."""
     shards: list[Shard]
+    plan: str
+    """The id of the plan that built this version."""
+    split: str | None
+    """Its name in a folder of splits, which then has the list of versions. "" if it is in none, and None if unknown."""
 
     @property
     def bytes(self) -> int:
@@ -105,7 +118,7 @@ def read_json[T](folder: Folder, name: str, kind: type[T]) -> T | None:
     """One of the data set's JSON files, or None if it is absent."""
     try:
         data = folder.read(name)
-        if name in (names.MANIFEST, names.PLAN) and _version_of(folder, data) == 1:
+        if name.endswith(("/manifest.json", "/plan.json")) and _version_of(folder, data) == 1:
             return msgspec.convert(version_1.upgrade(msgspec.json.decode(data)), kind)
         return msgspec.json.decode(data, type=kind)
     except Missing:
@@ -128,9 +141,9 @@ def data_set_id(columns: Sequence[object], shard_checksums: Sequence[str]) -> st
     return checksum(msgspec.json.encode([columns, shard_checksums]))
 
 
-def id_is_right(folder: Folder) -> bool:
+def id_is_right(folder: Folder, manifest: Manifest) -> bool:
     """Whether the manifest, as it is written, still has the columns and shards that gave it its id."""
-    written = msgspec.json.decode(folder.read(names.MANIFEST))
+    written = msgspec.json.decode(folder.read(own_file(folder, manifest, names.MANIFEST)))
     return bool(written["id"] == data_set_id(written["columns"], [shard["checksum"] for shard in written["shards"]]))
 
 
@@ -139,36 +152,25 @@ def read_splits(folder: Folder) -> list[str]:
     return read_json(folder, names.SPLITS, list[str]) or []
 
 
-def read_manifest(folder: Folder) -> Manifest:
-    """The manifest of a finished data set. For anything else, an error that says what is there instead."""
-    if manifest := read_json(folder, names.MANIFEST, Manifest):
-        return manifest
-    if splits := read_splits(folder):
-        raise PrepError(
-            f"{folder.uri} holds the splits {', '.join(splits)}. Choose one, as in {folder.uri}/{splits[0]}."
-        )
-    if folder.stat(names.INCOMPLETE):
-        raise PrepError(f"{folder.uri} is unfinished. Wait for the job that writes it, or run that job again.")
-    parent, _, name = folder.uri.rpartition("/")
-    if names.plan_of(name):
-        raise PrepError(f"{name} is one shard. Give the data set's folder, {parent}.")
-    if not folder.peek():
-        raise PrepError(f"{folder.uri} does not exist, or is empty.")
-    raise PrepError(f"{folder.uri} is not a data set that prep wrote: it has no {names.MANIFEST}.")
+def own_file(folder: Folder, manifest: Manifest, copy: str) -> str:
+    """Where this version has one of `names.COPIES`. Format 1 has only the copy, until it gets a second version."""
+    name = names.of_plan(manifest.plan, copy)
+    return copy if manifest.format_version == 1 and not folder.stat(name) else name
 
 
 def read_class_names(folder: Folder, manifest: Manifest) -> list[str] | None:
     """By label, or None where the source has only numbers."""
     if not manifest.has_class_names:
         return None
-    classes = read_json(folder, names.CLASSES, list[str] | None)  # type: ignore[arg-type]
+    name = own_file(folder, manifest, names.CLASSES)
+    classes = read_json(folder, name, list[str] | None)  # type: ignore[arg-type]
     if (
         not classes
         or len(classes) != manifest.num_classes
         or classes[: len(manifest.first_classes)] != manifest.first_classes
     ):
         raise PrepError(
-            f"{folder.uri}/{names.CLASSES} is {'damaged' if classes else 'missing'}. "
+            f"{folder.uri}/{name} is {'damaged' if classes else 'missing'}. "
             "Running the job again restores it once it is deleted."
         )
     return list(classes)

@@ -38,7 +38,7 @@ class Duplicates:
     """Sets of rows with one content."""
 
     rows: RowNumbers
-    """Set after set."""
+    """The rows of the first set, then those of the second, and so on."""
     starts: RowNumbers
     conflicting: NDArray[np.bool_]
     """For each set, whether its labels differ."""

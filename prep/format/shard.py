@@ -5,7 +5,7 @@ encoding, no compression, one page to a column chunk. The index says where, so r
 """
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.fields import LABEL, Field
-from prep.fields.field import Encoded
-from prep.format.manifest import Group, Shard, checksum, to_json
+from prep.format.manifest import GROUP, Shard, checksum, to_json
 from prep.format.row_hashes import ROW_HASH
 from prep.ops.statistics import Statistics
 from prep.ops.stored_values import Numbers
@@ -31,6 +30,7 @@ _GROUP_ROWS = 16384
 _SEAL = b"prep-seal:"
 """In the footer, before a checksum of the whole file and its name, which is taken with zeros in its own place."""
 _UNSEALED = b"0" * 16
+EMPTY_SEAL = _SEAL + _UNSEALED
 _scratch = threading.local()
 """Where files are put together. Fresh memory for each would cost more in page faults than the writing does."""
 
@@ -61,16 +61,14 @@ class Receipt:
 
 
 def write_shard(
-    name: str, columns: Sequence[Field], values: Sequence[Sequence[Encoded]], account: Account
+    name: str,
+    columns: Sequence[Field],
+    row_bytes: Numbers,
+    arrays: Callable[[slice], list[pa.Array]],
+    account: Account,
 ) -> memoryview:
-    """The file's bytes. `values` has a sequence for each column, as its `encode` gives them.
-
-    The bytes last until this thread's next call.
-    """
-    schema = pa.schema([pa.field(column.name, column.to_arrow([]).type, nullable=False) for column in columns])
-    row_bytes = np.zeros(len(values[0]), np.int64)
-    for column, part in zip(columns, values, strict=True):
-        row_bytes += column.stored_bytes(part)
+    """The file's bytes, which last until this thread's next file. `arrays` gives each column of some of the rows."""
+    schema = arrow_schema(columns)
     groups, footer = list(_groups(row_bytes)), to_json(account)
     # The lengths of lists take a few bits for each number, and a few bytes for each row.
     room = (
@@ -79,9 +77,7 @@ def write_shard(
         + len(footer)
         + 4096 * len(columns) * (len(groups) + 1)
     )
-    if len(getattr(_scratch, "file", ())) < room:
-        _scratch.file = np.empty(room + room // 8, np.uint8)
-    file: NDArray[np.uint8] = _scratch.file
+    file = scratch(room)
     sink = pa.FixedSizeBufferWriter(pa.py_buffer(file))
     with pq.ParquetWriter(
         sink,
@@ -96,10 +92,25 @@ def write_shard(
         store_schema=False,
     ) as writer:
         for rows in groups:
-            arrays = [column.to_arrow(part[rows]) for column, part in zip(columns, values, strict=True)]
-            writer.write_batch(pa.record_batch(arrays, schema=schema))
-        writer.add_key_value_metadata({"prep": footer, "seal": _SEAL + _UNSEALED})
-    data = file[: sink.tell()].data
+            writer.write_batch(pa.record_batch(arrays(rows), schema=schema))
+        writer.add_key_value_metadata({"prep": footer, "seal": EMPTY_SEAL})
+    return sealed(name, file[: sink.tell()].data)
+
+
+def arrow_schema(columns: Sequence[Field]) -> pa.Schema:
+    return pa.schema([pa.field(column.name, column.to_arrow([]).type, nullable=False) for column in columns])
+
+
+def scratch(size: int) -> NDArray[np.uint8]:
+    """This thread's memory for putting a file together."""
+    if len(getattr(_scratch, "file", ())) < size:
+        _scratch.file = np.empty(size + size // 8, np.uint8)
+    file: NDArray[np.uint8] = _scratch.file
+    return file
+
+
+def sealed(name: str, data: memoryview) -> memoryview:
+    """The file, with its `EMPTY_SEAL` filled in."""
     at, seal = _seal(name, data)
     data[at : at + len(seal)] = seal
     return data
@@ -122,7 +133,7 @@ def _seal(name: str, data: memoryview) -> tuple[int, bytes]:
 
 
 def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
-    """Rows in groups of about equal size. A small shard has smaller ones, so that a run's rows still part ways."""
+    """Rows in groups of about equal size. A small shard has smaller ones, so that there are several to shuffle."""
     ends = np.cumsum(row_bytes)
     total = int(row_bytes.sum())
     count = max(1, round(total / GROUP_BYTES), min(8, 8 * total // GROUP_BYTES))
@@ -132,10 +143,14 @@ def _groups(row_bytes: NDArray[np.int64]) -> Iterator[slice]:
             yield slice(first, min(first + _GROUP_ROWS, stop))
 
 
+def account_in(file: pq.ParquetFile) -> Account:
+    return msgspec.json.decode(file.metadata.metadata[b"prep"], type=Account)
+
+
 def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Receipt, bytes]:
     """The receipt and the index file of a shard, from nothing but its bytes."""
     file, view = pq.ParquetFile(pa.BufferReader(data)), memoryview(data)
-    account = msgspec.json.decode(file.metadata.metadata[b"prep"], type=Account)
+    account = account_in(file)
     groups, indexes, all_hashes = [], [], []
     counts: dict[str, list[int]] = {column.name: [] for column in columns if column.counted}
     for number in range(file.num_row_groups):
@@ -165,9 +180,11 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Re
                     hashes["label"] = numbers
         indexes.append(index.tobytes())
         all_hashes.append(hashes.tobytes())
-        groups.append(Group(len(index), offset, size, checksum(content), checksum(indexes[-1])))
-    tail = b"".join(all_hashes)
-    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), groups, counts, checksum(tail))
+        groups.append(
+            (len(index), offset, size, xxhash.xxh3_64_intdigest(content), xxhash.xxh3_64_intdigest(indexes[-1]))
+        )
+    tail, packed = b"".join(all_hashes), np.array(groups, GROUP).tobytes()
+    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), packed, counts, checksum(tail))
     return Receipt(shard, account), b"".join([*indexes, tail])
 
 

@@ -3,6 +3,7 @@
 Its shards and indexes read as they are. Its JSON files are brought up to date in memory, and are never rewritten.
 """
 
+import struct
 from typing import Any
 
 
@@ -13,8 +14,15 @@ def upgrade(document: dict[str, Any]) -> dict[str, Any]:
     recipe = document["recipe"]
     recipe["layout"] = {name: value for name in ("image_column", "label_column") if (value := recipe.pop(name, None))}
     if "content" in document:  # A plan. Its lists of samples can no longer be read, or compared with a new scan.
-        document |= {"content": "", "input": ""}
-    return document
+        return document | {"content": "", "input": "", "asked": None}
+    for shard in document["shards"]:
+        shard["groups"] = b"".join(map(_packed, shard["groups"]))
+    return document | {"plan": document["shards"][0]["name"].removesuffix(".parquet")[-8:], "split": None}
+
+
+def _packed(group: dict[str, Any]) -> bytes:
+    checksums = int(group["checksum"], 16), int(group["index_checksum"], 16)
+    return struct.pack("<5Q", group["rows"], group["offset"], group["size"], *checksums)
 
 
 def _type_of(column: dict[str, Any], kind: str) -> str:

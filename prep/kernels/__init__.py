@@ -62,8 +62,11 @@ class Kernel[R](Protocol):
     def recipe(self) -> Recipe:
         """Its settings. A job resumes only if they are those that it began with."""
 
-    def resolve(self, first: Iterator[R]) -> Resolved[R]:
-        """Fill in whatever was left open, from as few of the first records as it takes."""
+    def resolve(self, first: Iterator[R], saved: Sequence[AnyField] = ()) -> Resolved[R]:
+        """Fill in whatever was left open, from as few of the first records as it takes.
+
+        In an update, `saved` are the columns that it made before, and must make again.
+        """
 
     def warm_up(self) -> None:
         """Import and compile what converting will need."""

@@ -58,7 +58,7 @@ class Custom:
     def warm_up(self) -> None:
         """The function's own imports come with it."""
 
-    def resolve(self, first: Iterator[Bytes]) -> _Resolved:
+    def resolve(self, first: Iterator[Bytes], saved: Sequence[AnyField] = ()) -> _Resolved:
         def results() -> Iterator[tuple[int, float, Mapping[str, Any]]]:
             for data in first:
                 start = time.perf_counter()
@@ -67,7 +67,7 @@ class Custom:
                     yield len(data), time.perf_counter() - start, row
 
         probes = list(islice(results(), _PROBES))
-        if not probes:
+        if not probes and not saved:
             raise PrepError("Your function rejected each of the first samples, so its columns are unknown.")
         columns: dict[str, AnyField] = {}
         for _, _, row in probes:
@@ -77,9 +77,8 @@ class Custom:
                     columns[name] = column
         read = max(1, sum(size for size, _, _ in probes))
         written = sum(np.asarray(value).nbytes for _, _, row in probes for value in row.values())
-        return _Resolved(
-            self._function, tuple(columns.values()), written / read, min(seconds for _, seconds, _ in probes)
-        )
+        quickest = min((seconds for _, seconds, _ in probes), default=0)
+        return _Resolved(self._function, tuple(saved or columns.values()), written / read, quickest)
 
 
 @dataclass(frozen=True)

@@ -88,26 +88,28 @@ class Episodes:
     def warm_up(self) -> None:
         self.frames.warm_up()
 
-    def resolve(self, first: Iterator[Episode]) -> _Resolved:
+    def resolve(self, first: Iterator[Episode], saved: Sequence[AnyField] = ()) -> _Resolved:
         episodes, sizes = [], []
         for episode in first:
             episodes.append(episode)
             sizes.append(sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in episode.values()))
             if len(episodes) == _PROBES or sum(sizes) > _PROBE_BYTES:
                 break
-        if not episodes:
+        if not episodes and not saved:
             raise Unusable(
                 "neither it nor any episode before it can be read: each is damaged, incomplete or too large."
             )
         all_arrays, all_cameras = list(map(_array_names, episodes)), list(map(_camera_names, episodes))
         for flag, asked, each in (("fields", self.fields, all_arrays), ("cameras", self.cameras, all_cameras)):
             present = dict.fromkeys(name for names in each for name in names)
-            if unknown := [name for name in asked or () if name not in present]:
+            if unknown := [name for name in asked or () if name not in present and not saved]:
                 have = ", ".join(present) or "none"
                 other = any(unknown[0] in _other_names(episode) for episode in episodes)
                 why = f" {unknown[0]} is there, but it is not numbers with a row for each step." * other
                 raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {have}.{why}")
         arrays, cameras = _usual(all_arrays), _usual(all_cameras)
+        if saved and self.transform is None:
+            arrays = [column.name for column in saved if isinstance(column, Array)]
         fields, results = self.fields or tuple(arrays), []
         for episode in episodes:
             with suppress(Reject):
@@ -117,15 +119,19 @@ class Episodes:
         for name, kind, shape in forms:  # One episode with values too large for the cast widens the column.
             dtype = np.result_type(*(r[name].dtype for r in results if name in r and _kind(r[name]) == kind))
             by_name.setdefault(name, Array(name, dtype.name, (-1, *shape)))
-        columns = list(by_name.values())
+        columns = [column for column in saved if isinstance(column, Array)] or list(by_name.values())
+        filmed = {column.name: [column] for column in saved if isinstance(column, Frames)}
         kernels = {
-            name: self.frames.resolve(frame for e in episodes for frame in e.get(name, ()))
-            for name in (cameras if self.cameras is None else self.cameras)
+            name: self.frames.resolve((frame for e in episodes for frame in e.get(name, ())), filmed.get(name, ()))
+            for name in (filmed if saved else cameras if self.cameras is None else self.cameras)
         }
         limits = self._limits(columns, list(kernels))
-        steps = sum(len(next(iter(result.values()))) for result in results) / len(results)
+        steps = sum(len(next(iter(result.values()))) for result in results) / max(1, len(results))
         step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
-        growth, large = steps * step / max(1, sum(sizes) / len(sizes)), max(steps * step, *sizes) > LARGE_ROW_BYTES
+        growth, large = (
+            steps * step / max(1, sum(sizes) / max(1, len(sizes))),
+            max([steps * step, *sizes]) > LARGE_ROW_BYTES,
+        )
         return _Resolved(self, fields, tuple(columns), limits, kernels, growth, steps * step, large)
 
     def _limits(self, columns: list[Array], cameras: list[str]) -> dict[str, Any]:

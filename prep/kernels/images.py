@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from prep.errors import PrepError
-from prep.fields import Image
+from prep.fields import AnyField, Image
 from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
 from prep.ops.normalise import check_normalising
@@ -116,24 +116,27 @@ class Images:
         settings = asdict(self) | {"mean": self._each("mean"), "std": self._each("std")}
         return settings | ({} if self.encoding == "jpeg" else {"quality": None})
 
-    def resolve(self, first: Iterator[Picture]) -> Images:
+    def resolve(self, first: Iterator[Picture], saved: Sequence[AnyField] = ()) -> Images:
         from prep.ops.decode import DARK, brightest_values
 
         first, again = tee(first)
         brightest = 0
         for value in islice(brightest_values(again), _JUDGED) if self.bits is None else ():
             if (brightest := max(brightest, value)) >= DARK:
-                return replace(self, bits=16)._sized(first)
+                return replace(self, bits=16)._sized(first, saved)
         if brightest:
             raise PrepError(*too_dark(brightest))
-        return self._sized(first)
+        return self._sized(first, saved)
 
-    def _sized(self, first: Iterator[Picture]) -> Images:
+    def _sized(self, first: Iterator[Picture], saved: Sequence[AnyField]) -> Images:
         from prep.ops.decode import first_shape
 
         if self.width and self.color:
             return self
-        height, width, channels = first_shape(first, sized=not self.width)
+        if saved and isinstance(column := saved[0], Image):
+            height, width, channels = *column.image_size, len(column.mean)
+        else:
+            height, width, channels = first_shape(first, sized=not self.width)
         color = self.color or ("grey" if channels == 1 else "rgb")
         if self.width:
             return replace(self, color=color)

@@ -52,7 +52,7 @@ class Points:
     def recipe(self) -> Recipe:
         return asdict(self)
 
-    def resolve(self, first: Iterator[Cloud]) -> Self:
+    def resolve(self, first: Iterator[Cloud], saved: Sequence[AnyField] = ()) -> Self:
         return self
 
     def columns(self) -> tuple[AnyField, ...]:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 class Dataset:
     """The rows of a finished data set, local or on S3. Opening one reads its manifest and its class
-    names, and checks that every shard is there.
+    names, and checks that every shard is there. It stays with the version that it opened: the newest, or the kept
+    one whose number is `version`.
 
     It is a map-style data set for a stock torch `DataLoader`, forked or spawned, and is safe to share between
     threads. `cache_dir` and `cache_bytes` set the disk cache for S3, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
@@ -36,17 +37,23 @@ class Dataset:
         self,
         uri: str | os.PathLike[str],
         *,
+        version: int | None = None,
         transform: Transform | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_bytes: int | None = None,
     ) -> None:
         check_transform(transform)
         self.transform = transform
-        self.reader = ShardReader(uri, cache_dir, cache_bytes)
+        self.reader = ShardReader(uri, version, cache_dir, cache_bytes)
 
     @property
     def uri(self) -> str:
         return self.reader.folder.uri
+
+    @property
+    def version(self) -> int:
+        """From 1. Each update and overwrite of the output adds one."""
+        return self.reader.version
 
     @property
     def manifest(self) -> Manifest:

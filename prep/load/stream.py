@@ -15,6 +15,7 @@ import numpy as np
 from prep.errors import PrepError
 from prep.fields import Image
 from prep.format.manifest import JsonObject
+from prep.format.versions import kept_versions, version_with_id
 from prep.load.adapters.host import Host
 from prep.load.dataset import Dataset
 from prep.load.order.numbering import Numbering
@@ -211,7 +212,7 @@ class Stream:
             raise PrepError(f"This is not the state of a prep loader: {error}.") from None
         own = self._state()
         if saved.data != own.data:
-            raise PrepError(f"This state is of another data set ({saved.data}) than {self.dataset.uri} ({own.data}).")
+            raise _other_data(self.dataset, saved)
         for name in ("sampling", "shuffle"):
             if getattr(saved, name) != getattr(own, name):
                 raise PrepError(f"This state has {name}={getattr(saved, name)}, but the loader {getattr(own, name)}.")
@@ -241,6 +242,20 @@ class Stream:
         if self._shard and not self._given_rank:
             raise PrepError("shard=True needs rank and world_size here, since only Loader asks torch.distributed.")
         return self._given_rank or (0, 1)
+
+
+def _other_data(data: Dataset, state: _State) -> PrepError:
+    folder = data.reader.folder
+    if (version := version_with_id(folder, state.data)) is None:
+        return PrepError(f"This state is of another data set ({state.data}) than {data.uri} ({data.manifest.id}).")
+    old = f"open prep.Dataset({data.uri!r}, version={version})"
+    if version not in kept_versions(folder):
+        old += ", if you have a copy that still keeps that version"
+    return PrepError(
+        f"This state is of version {version} of {data.uri}, and the loader reads version {data.version}. "
+        f"To go on where it stopped, {old}. To train on version {data.version}, load no state, and call "
+        f"loader.set_epoch({state.epoch}), which begins that epoch anew."
+    )
 
 
 def _check_options(batch_size: int, options: Options) -> None:

@@ -53,7 +53,13 @@ class Job(Layout):
     """auto and ray use the cluster that the job was submitted to, or that RAY_ADDRESS or ray.init names. Without
     one, auto is pool, a process for each CPU here, and ray starts its own Ray. local stays in this process."""
     overwrite: bool = False
-    """Replace what prep wrote to the output with another recipe or from another input."""
+    """Build everything anew, with any recipe and from any input, and publish that as the output's next version."""
+    update: bool = False
+    """Convert new and changed inputs, drop the rows of removed ones, and publish that as the next version."""
+    max_removed: float = 0.5
+    """The share of a split's rows that an update may remove. More is usually a missing mount."""
+    keep: int = 1
+    """How many older versions stay readable after an update or an overwrite. `prep clean` removes them all."""
     dry_run: bool = False
     """Write nothing. Try a small sample, and estimate the size, time and cost."""
     cpus: int = 64
@@ -76,8 +82,16 @@ class Job(Layout):
             cpus=(1, 100_000),
             shard_rows=(1, 10_000_000),
             max_rejects=(0, 1),
+            max_removed=(0, 1),
+            keep=(0, 10_000),
             seed=(-(2**63), 2**63 - 1),
         )
+        if self.update and self.overwrite:
+            raise PrepError(
+                "--update keeps the rows that have not changed, and --overwrite keeps none. Pass one of them."
+            )
+        if self.max_removed != Job.max_removed and not self.update:
+            raise PrepError("max_removed is for an update. Pass --update, or leave it out.")
         if not hasattr(self.kernel, "resolve") or isinstance(self.kernel, type):
             raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
 
@@ -85,7 +99,7 @@ class Job(Layout):
         """The inputs and the output."""
         uris = {name: getattr(self, name) or os.environ.get(f"PREP_{name.upper()}", "") for name in ("input", "output")}
         if self.dry_run:
-            uris["output"] = uris["output"] or "OUTPUT"
+            uris["output"] = uris["output"] or "OUTPUT" * (not self.update)
         if lacking := [name for name, uri in uris.items() if not uri]:
             raise PrepError(
                 f"No {' or '.join(lacking)} was given. Pass {' and '.join(f'--{name}' for name in lacking)}, "

@@ -56,21 +56,29 @@ def _show(text: str) -> None:
 
 
 class Progress:
-    def __init__(self, total: int, done: int) -> None:
+    def __init__(self, total: int, done: int, unit: str = "samples") -> None:
+        self._unit = unit
         self._total, self._done, self._before = total, done, done
         self._start = self._shown = time.monotonic()
         hidden = is_quiet() or None  # With None, tqdm shows the bar in a terminal only.
-        self._bar = tqdm(total=total, initial=done, unit=" samples", unit_scale=True, disable=hidden, smoothing=0.1)
+        self._bar = tqdm(total=total, initial=done, unit=f" {unit}", unit_scale=True, disable=hidden, smoothing=0.1)
+
+    def expect(self, more: int) -> None:
+        """Correct the total."""
+        self._total = self._bar.total = self._total + more
 
     def add(self, samples: int) -> None:
+        if not samples:
+            return
         self._done += samples
+        self.expect(max(0, self._done - self._total))
         self._bar.update(samples)
         now = time.monotonic()
         if self._bar.disable and (now - self._shown >= _LINE_SECONDS or self._done == self._total):
             self._shown, rate = now, (self._done - self._before) / (now - self._start)
             left = tqdm.format_interval((self._total - self._done) / rate)
             share = self._done / self._total
-            _show(f"{self._done:,} of {self._total:,} samples ({share:.0%}), {rate:,.0f}/s, {left} left")
+            _show(f"{self._done:,} of {self._total:,} {self._unit} ({share:.0%}), {rate:,.0f}/s, {left} left")
 
     def close(self) -> None:
         self._bar.close()

@@ -19,6 +19,8 @@ from prep.words import counted, some
 
 _OF_CLASSES = ("disjoint-classes", "case-twins", "mixed-labels", "split-as-class", "unique-labels", "masks")
 """The checks that fail where folders were wrongly taken for classes."""
+GO_ON = "To go on, add one of these lines to the command:"
+
 _MOST_TRIES = 80
 _MOST_LINES = 12
 _PATIENCE = 60
@@ -33,7 +35,7 @@ def decide(input: Input) -> Reading:
     lines = _advice(input, outcome.options)
     if not lines:
         raise PrepError(*outcome.args)
-    raise PrepError(*outcome.args, "Nothing was written. To go on, add one of these lines to the command:", *lines)
+    raise PrepError(*outcome.args, f"Nothing was {'published' if input.contents else 'written'}. {GO_ON}", *lines)
 
 
 def _attempt(input: Input, layout: Layout, first: bool = False) -> Reading | Unclear:
@@ -46,7 +48,10 @@ def _attempt(input: Input, layout: Layout, first: bool = False) -> Reading | Unc
     added = map(flag, layout.stated().keys() - input.layout.stated().keys())
     if any(f"uses {name}." in finding.text for name in added for finding in reading.findings):
         raise PrepError("A flag that does nothing is no advice.")
-    options = [*reading.findings[0].options, *reading.otherwise * (first and reading.findings[0].check in _OF_CLASSES)]
+    options = [
+        *reading.findings[0].options,
+        *reading.choices.otherwise * (first and reading.findings[0].check in _OF_CLASSES),
+    ]
     allow = Layout(allow=list(dict.fromkeys(finding.check for finding in reading.findings)))
     return Unclear(*dict.fromkeys(finding.text for finding in reading.findings), options=[*options, allow])
 
@@ -57,6 +62,7 @@ def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
     waiting = [(Layout(), option, [rank]) for rank, option in enumerate(options)]
     lines: dict[str, tuple[int, list[int], str]] = {}
     tried: set[str] = set()
+    among = "in a sample: " * (input.extent == "sample")
     while waiting and len(tried) < _MOST_TRIES and len(lines) < _MOST_LINES:
         waiting.sort(key=lambda entry: sum(entry[2]))  # The likeliest choices are followed through first.
         so_far, option, ranks = waiting.pop(0)
@@ -76,7 +82,7 @@ def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
             waiting += ((added, option, [*ranks, rank]) for rank, option in enumerate(outcome.options))
         else:  # A list is given in full, since a flag replaces what a script has set.
             flags = Layout(**{name: getattr(whole, name) for name in added.stated()}).flags()
-            line, alike = (len(added.allow), ranks, f"{flags}  # {_in_words(outcome)}"), _signature(outcome)
+            line, alike = (len(added.allow), ranks, f"{flags}  # {among}{_in_words(outcome)}"), _signature(outcome)
             lines[alike] = min(lines.get(alike, line), line, key=lambda own: (own[0], len(own[2])))
         del outcome
     return [line for *_, line in sorted(lines.values())]
@@ -113,7 +119,7 @@ def examples(splits: dict[str, ScanResult]) -> list[tuple[str, str, str]]:
 
     def places() -> Iterator[tuple[str, int]]:
         largest = sorted(splits, key=lambda name: -len(splits[name].samples))[:3]
-        for turn in range(3):
+        for turn in range(3 * bool(largest)):
             split = largest[turn % len(largest)]
             yield split, (len(splits[split].samples) - 1) * turn // 2
 

@@ -52,12 +52,16 @@ def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: 
             tables = [table.naming(own) for table, own in zip(tables, paths_from_there, strict=True)]
     if not len(samples) and not tables:
         return {}
+    total = len(samples)
     paths, passed = samples.paths, Paths.of([])
     matches = matched(input, layout.pattern, paths) if layout.pattern else None
     if matches and not matches.matched.all():
         passed = Paths(paths.full.filter(~matches.matched), paths.in_archives)
         samples, matches = _keep(samples, matches.matched, left_out), matches.among(matches.matched)
         paths = samples.paths
+        if not len(samples):
+            _account_for(input, passed, total, False, [])
+            return {}
     gone = Names(pa.chunked_array([chunk for own in left_out for chunk in own.chunks], pa.large_string()))
     joined = [join_table(input, split, file, tables.pop(0), _names(samples), gone) for split, file in chosen]
     pa.default_memory_pool().release_unused()  # The tables' paths are no longer needed.
@@ -95,7 +99,7 @@ def _names(samples: Samples) -> Names:
 
 
 def _table_files(input: Input, samples: Samples, files: TableFiles | None) -> list[tuple[str, TableFile]]:
-    if files is None or input.layout.table == ():
+    if files is None or input.layout.table == () or (input.settled and not input.layout.table):
         return []
     if input.layout.table:
         return files.stated(input.layout.table)
@@ -199,6 +203,10 @@ def _column_is_finer(input: Input, table: Joined, codes: np.ndarray) -> bool:
     return len(pairs) > len(pairs["folder"].unique())
 
 
+def untaken_in_words(count: int, names: str) -> str:
+    return f"Passed over {counted(count, 'sample')} that the layout does not take: {names}."
+
+
 def _account_for(input: Input, passed: Paths, total: int, has_tables: bool, options: list[Layout]) -> None:
     """Name the samples that no split took."""
     if wanted := input.layout.splits:  # The others are left out on purpose.
@@ -206,9 +214,12 @@ def _account_for(input: Input, passed: Paths, total: int, has_tables: bool, opti
         passed = Paths(passed.full.filter(pc.match_substring_regex(passed.full, inside)), passed.in_archives)
     if not len(passed):
         return
-    names = some(map(passed.shown, range(len(passed))), len(passed))
+    input.choices.untaken, input.choices.untaken_keys = len(passed), list(map(passed.shown, range(len(passed))[:3]))
+    if input.extent == "unit" or (input.extent == "sample" and 4 * len(passed) < total):
+        return  # An excerpt has more than its share of odd samples. The tasks count them all.
+    names = some(input.choices.untaken_keys, len(passed))
     if not is_many(len(passed), total):
-        input.choices.note(f"Passed over {counted(len(passed), 'sample')} that the layout does not take: {names}.")
+        input.choices.note(untaken_in_words(len(passed), names))
         return
     if has_tables:
         cause, options = "no table names them, or no pattern fits them", [*options, Layout(table=())]

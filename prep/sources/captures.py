@@ -14,6 +14,7 @@ from prep.sources.input import Input
 from prep.sources.labels import Labels, with_label
 from prep.sources.layout import Layout, Unclear
 from prep.sources.pattern import Matches, Paths, Values, is_loose, match
+from prep.sources.schema import NotSeen
 from prep.sources.source import ScanResult
 
 
@@ -21,11 +22,11 @@ def matched(input: Input, patterns: Sequence[str], paths: Paths) -> Matches:
     """Raises `Unclear` if a name in braces could take more or less, and the layout does not say which."""
     layout = input.layout
     found = match(patterns, paths, input.root_folders, layout.match == "longest")
-    if not found.matched.any():
-        raise PrepError(f"No path in {input.uri} fits {' or '.join(patterns)}. They are like {paths.shown(0)}.")
+    if not found.matched.any() and not input.settled:
+        raise NotSeen(f"No path in {input.uri} fits {' or '.join(patterns)}. They are like {paths.shown(0)}.")
     input.choices.use(pattern=patterns)
-    if found.unused and layout.pattern:
-        input.choices.find("unused-flags", f"The pattern {found.unused[0]} takes no sample.")
+    for pattern in found.unused if layout.pattern else ():
+        input.choices.find("unused-flags", f"The pattern {pattern} takes no sample.")
     if layout.match:
         input.choices.use(match=layout.match)
     elif is_loose(patterns) and (longest := match(patterns, paths, input.root_folders, True)) != found:

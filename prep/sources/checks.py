@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,24 +24,40 @@ from prep.sources.tables.names import hashes
 from prep.words import some
 
 Splits = Mapping[str, ScanResult]
-_Present = Mapping[str, Numbers]
-"""By split, the labels that it has rows of."""
 
 _LOOKED_AT = 2000
 _FEWEST_TO_JUDGE = 10
 
 
+class Tally(NamedTuple):
+    """What the checks need to know of one split's labels."""
+
+    samples: int
+    present: Numbers
+    """The labels that it has rows of."""
+    single: bool
+    """Whether a row has one class."""
+
+
 def findings(input: Input, splits: Splits) -> Iterator[Finding]:
-    present = {
-        split: _present(labels) for split, result in splits.items() if (labels := flat_labels(result)) is not None
-    }
-    if input.accepts.content is Content.PICTURE:
+    """Of some of the input, only those that need no count. `label_findings` takes the counts of all the tasks."""
+    if input.accepts.content is Content.PICTURE and input.extent != "unit":
         yield from _masks(splits)
-    yield from _class_names(input, splits)
-    yield from _disjoint(splits, {split: own for split, own in present.items() if len(own)})
-    yield from _unique(input, splits, present)
-    yield from _relabelled(input, splits)
+    if input.extent == "whole":
+        labels = {split: own for split, result in splits.items() if (own := flat_labels(result)) is not None}
+        tallies = {
+            s: Tally(len(splits[s].samples), _present(own), LABEL in splits[s].columns) for s, own in labels.items()
+        }
+        yield from label_findings(input, splits, tallies if input.only is None else {})
+        yield from _relabelled(input, splits)
     yield from _unused(input)
+
+
+def label_findings(input: Input, splits: Splits, tallies: Mapping[str, Tally]) -> Iterator[Finding]:
+    """The `splits` have the whole class list, but may be excerpts."""
+    yield from _class_names(input, splits)
+    yield from _disjoint(splits, {split: own for split, own in tallies.items() if len(own.present)})
+    yield from _unique(input, splits, tallies)
 
 
 def _present(labels: Numbers) -> Numbers:
@@ -52,14 +69,14 @@ def _named(result: ScanResult, labels: Numbers) -> str:
     return some((result.classes[label] if result.classes else str(label) for label in labels), len(labels))
 
 
-def _disjoint(splits: Splits, present: _Present) -> Iterator[Finding]:
-    largest = max(present, key=lambda split: len(splits[split].samples), default="")
-    for split, own in present.items():
-        if not np.isin(own, present[largest]).any():
+def _disjoint(splits: Splits, tallies: Mapping[str, Tally]) -> Iterator[Finding]:
+    largest = max(tallies, key=lambda split: tallies[split].samples, default="")
+    for split, (_, own, _) in tallies.items():
+        if not np.isin(own, theirs := tallies[largest].present).any():
             yield Finding(
                 "disjoint-classes",
                 f"The splits {largest} and {split} share no class: {largest} has "
-                f"{_named(splits[largest], present[largest])}, and {split} has {_named(splits[split], own)}.",
+                f"{_named(splits[largest], theirs)}, and {split} has {_named(splits[split], own)}.",
             )
             return
 
@@ -80,12 +97,12 @@ def _class_names(input: Input, splits: Splits) -> Iterator[Finding]:
         yield Finding("split-as-class", f"The class {like_splits[0]!r} is named like a split.", options)
 
 
-def _unique(input: Input, splits: Splits, present: _Present) -> Iterator[Finding]:
-    judged = [split for split in present if LABEL in splits[split].columns and not splits[split].fixed_classes]
-    if split := max(([split] for split in judged), key=lambda own: len(splits[own[0]].samples), default=None):
-        result, own = splits[split[0]], present[split[0]]
-        if len(result.samples) >= _FEWEST_TO_JUDGE and len(own) >= 0.9 * len(result.samples):
-            text = f"Nearly every row would be its own class: {len(result.samples):,} rows have {len(own):,} labels"
+def _unique(input: Input, splits: Splits, tallies: Mapping[str, Tally]) -> Iterator[Finding]:
+    judged = [split for split, tally in tallies.items() if tally.single and not splits[split].fixed_classes]
+    for split in sorted(judged, key=lambda split: -tallies[split].samples)[:1]:
+        result, (count, own, _) = splits[split], tallies[split]
+        if count >= _FEWEST_TO_JUDGE and len(own) >= 0.9 * count:
+            text = f"Nearly every row would be its own class: {count:,} rows have {len(own):,} labels"
             names = [name for name in result.header.names if name in result.samples.passthrough][:6]
             options = [Layout(label_column=[result.header.flag_for(name)]) for name in names]
             options += [Layout(label_column=())] * ("label_column" in input.choices.used)

@@ -33,6 +33,10 @@ class Choices:
     """Those that were looked into, and hold no sample."""
     excluded: set[str] = field(default_factory=set)
     """The patterns of `exclude` that matched something."""
+    untaken: int = 0
+    """How many samples the layout does not take."""
+    untaken_keys: list[str] = field(default_factory=list)
+    """Of a few of those."""
 
     def use(self, **settings: str | Sequence[str]) -> None:
         self.used.update(settings)

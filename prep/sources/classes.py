@@ -1,5 +1,6 @@
 """One class list for all the splits of a data set."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import LABEL, LabelSet, Number
+from prep.fields import LABEL, AnyField, LabelSet, Number
 from prep.sources.input import Input
 from prep.sources.natural import natural_sorted
 from prep.sources.source import ScanResult
@@ -47,14 +48,22 @@ def _renumbered(result: ScanResult, labels: Numbers, classes: list[str]) -> Scan
     return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), classes=classes)
 
 
+def extended(earlier: list[str], names: Iterable[str], order: str | None) -> list[str]:
+    """A class list that begins with the earlier one. The new names follow in natural or text order, or as they come."""
+    known = set(earlier)
+    new = [name for name in dict.fromkeys(names) if name not in known]
+    return earlier + (new if order is None else natural_sorted(new) if order == "natural" else sorted(new))
+
+
 def share_classes(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
     """The splits, relabelled by one list: the given one, or their own classes in natural or text order."""
     splits, given = _one_label_type(splits), input.classes
     fixed = any(result.fixed_classes for result in splits.values())
+    earlier = (input.schema and input.schema.classes) or []
 
     def listed() -> list[str]:
-        names = list(dict.fromkeys(name for result in splits.values() for name in result.classes or ()))
-        return names if fixed else natural_sorted(names) if input.class_order == "natural" else sorted(names)
+        names = [name for result in splits.values() for name in result.classes or ()]
+        return extended(earlier, names, None if fixed else input.class_order)
 
     names = listed()
     if (known := given or names) and not fixed and any(result.classes is None for result in splits.values()):
@@ -68,7 +77,14 @@ def share_classes(input: Input, splits: dict[str, ScanResult]) -> dict[str, Scan
             )
         names = given
     if sets := [flat_labels(result) for result in splits.values() if _is_set(result)]:
-        names = names or list(map(str, range(1 + max(own.max(initial=0) for own in sets if own is not None))))
+        sizes = [
+            column.shape[0]
+            for r in splits.values()
+            for column in r.columns
+            if isinstance(column, LabelSet) and column.shape
+        ]
+        sizes += [1 + int(own.max(initial=0)) for own in sets if own is not None]
+        names = names or list(map(str, range(max(sizes))))
         if len(names) > LabelSet.most_classes:
             raise PrepError(f"A label set has {len(names):,} classes, where the limit is {LabelSet.most_classes:,}.")
     number = {name: label for label, name in enumerate(names)}
@@ -93,25 +109,28 @@ def _one_label_type(splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
     if fractional is None and not any(map(_is_set, splits.values())):
         return splits
 
-    def widened(name: str, result: ScanResult) -> ScanResult:
-        if (labels := flat_labels(result)) is None:
-            return result
-        if fractional is None and _is_set(result):
-            return result
+    def fitted(name: str, result: ScanResult) -> ScanResult:
         if fractional is None:
-            field, values = LabelSet(LABEL.name), label_sets(np.arange(len(labels)), labels, len(labels))
-            columns = tuple(field if c == LABEL else c for c in result.columns)
-        elif result.classes or _is_set(result):
+            return result if _is_set(result) else widened(result, LabelSet(LABEL.name))
+        if flat_labels(result) is not None and (result.classes or _is_set(result)):
             kind = f"names, such as {result.classes[0]!r}" if result.classes else "sets"
             raise PrepError(
                 f"The labels of {name} are {kind}, but those of {fractional} are numbers with fractions. Correct "
                 "that, or build each from its own input."
             )
-        else:
-            values, columns = labels.astype(np.float64), tuple(quantity if c == LABEL else c for c in result.columns)
-        return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), columns=columns)
+        return widened(result, quantity)
 
-    return {name: widened(name, result) for name, result in splits.items()}
+    return {name: fitted(name, result) for name, result in splits.items()}
+
+
+def widened(result: ScanResult, field: AnyField) -> ScanResult:
+    """With any single class numbers as sets, or as quantities."""
+    if (labels := flat_labels(result)) is None:
+        return result
+    rows = np.arange(len(labels))
+    values = label_sets(rows, labels, len(labels)) if isinstance(field, LabelSet) else labels.astype(np.float64)
+    columns = tuple(field if column == LABEL else column for column in result.columns)
+    return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), columns=columns)
 
 
 def _named(input: Input, split: str, result: ScanResult, known: list[str]) -> ScanResult:
@@ -122,9 +141,10 @@ def _named(input: Input, split: str, result: ScanResult, known: list[str]) -> Sc
         if labels.max(initial=0) >= len(known):
             raise PrepError(f"The input has the label {labels.max()}, but its class list names only {len(known):,}.")
         if not input.classes:
-            text = (
-                f"The labels of {split} are numbers, and those of another split are names. 0 may not be {known[0]!r}."
+            which, others = (
+                (f"of {split}", "those of another split") if not input.schema else ("of some files", "others")
             )
+            text = f"The labels {which} are numbers, and {others} are names. 0 may not be {known[0]!r}."
             input.choices.find("mixed-labels", text)
         return replace(result, classes=known)
     numbers = np.unique(labels[labels >= 0])

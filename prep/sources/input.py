@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,13 @@ from prep.records import Accepts, Content
 from prep.sources.choices import Choices
 from prep.sources.layout import Layout
 from prep.sources.pattern import Mask, excluded_by
+from prep.sources.schema import Schema
 from prep.storage import open_folder
 from prep.storage.folder import Folder, listing_batch
 from prep.storage.walk import SPECIAL
+
+if TYPE_CHECKING:
+    from prep.sources.samples import Contents
 
 IMAGE = r"(?i)\.(jpe?g|jpe|jfif|mpo|png|apng|gif|bmp|tiff?|webp|avif|p[bgpn]m|jp2|j2k|hei[cf]|jxl)$"
 """Names that make a file a sample. Its content then tells the format; one that Pillow lacks is a reject."""
@@ -64,6 +68,15 @@ class Input:
     max_rejects: float = 0.01
     is_table: bool = False
     """Whether the user gave a table as the input, and so wants its rows alone."""
+    only: pa.Array | None = None
+    """If set, the names of the packed files to read. The others still count as the input's."""
+    contents: Mapping[str, Contents] = field(default_factory=dict)
+    """By name, those of packed files that tasks have listed, or a part of them."""
+    extent: Literal["whole", "sample", "unit"] = "whole"
+    """What is read: all that the job converts, excerpts that stand for that, or one task's share of it."""
+    settled: bool = False
+    """Whether the layout is that of an earlier reading, so that what it leaves open is not proposed."""
+    schema: Schema | None = None
     choices: Choices = field(default_factory=Choices)
     memo: dict[Hashable, Any] = field(default_factory=dict)
     """What was costly to learn, and is the same under any layout. All the readings of one input share it."""
@@ -91,6 +104,14 @@ class Input:
         if key not in self.memo:
             self.memo[key] = learn()
         return cast(T, self.memo[key])
+
+    def contents_of(self, file: File, list_file: Callable[[Input, File], Contents], *settings: Hashable) -> Contents:
+        """Each file is listed once for each choice of the `settings` that its listing depends on."""
+        return self.contents.get(file.name) or self.once((file.name, *settings), lambda: list_file(self, file))
+
+    def chosen(self, files: pa.Table) -> pa.Table:
+        """Those of the packed files that are to be read."""
+        return files if self.only is None else files.filter(pc.is_in(files["file"], self.only))
 
     @property
     def sample_names(self) -> str:
@@ -159,7 +180,7 @@ class Input:
 
     def _outputs_inside(self, others: pa.Table) -> set[str]:
         """This job's output and any other data sets that `prep` wrote below the input."""
-        marks = named(others, rf"/({names.PLAN}|{names.SPLITS})$")["file"].to_pylist()
+        marks = named(others, rf"/({names.PLAN}$|{names.SPLITS}$|{names.WORK}/)")["file"].to_pylist()
         prefixes = {name[: name.rindex(f"{names.STATE}/")] for name in marks}
         if self.output.startswith(f"{self.folder.uri}/"):
             prefixes.add(self.output[len(self.folder.uri) + 1 :] + "/")

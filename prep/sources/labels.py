@@ -45,10 +45,12 @@ def with_labels(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanRe
     """Give the splits that have no label yet one from their cells. Cells of one kind are read alike in all of them."""
     layout, open_ = input.layout, {s: r for s, r in splits.items() if not has_labels(r)}
     known = {name for result in splits.values() for name in result.classes or ()}
+    if (schema := input.schema) and not layout.label_column:
+        open_ = {s: r for s, r in open_.items() if s not in schema.columns or schema.label(s)}
     chosen = {split: label_columns(input, r.header, r.samples.cells) for split, r in open_.items()}
     if not any(chosen.values()):
         chosen = {split: last_resort(input, r.header, r.samples.cells, known) for split, r in open_.items()}
-    if with_cells := [result.header for result in splits.values() if result.header.names]:
+    if with_cells := [result.header for result in splits.values() if result.header.names and not input.settled]:
         for asked in layout.label_column or ():
             if not any(set(columns_named(r.header.names, asked)) & set(r.samples.cells) for r in splits.values()):
                 raise no_column(with_cells[0].names, asked, with_cells[0].place, "--label-column")
@@ -72,7 +74,9 @@ def with_labels(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanRe
             result = splits[split]
             values, start = labels.values.slice(start, len(result.samples)), start + len(result.samples)
             rest = {name: own for name, own in result.samples.cells.items() if name not in chosen[split]}
-            if _loses_nothing(input, result.samples.cells[chosen[split][0]], values):
+            stored = {column.name for column in schema.columns.get(split, ())} - {LABEL.name} if schema else set()
+            kept = stored & {chosen[split][0], f"source_{chosen[split][0]}"}
+            if not kept and _loses_nothing(input, result.samples.cells[chosen[split][0]], values):
                 result = replace(result, samples=replace(result.samples, cells=rest))
             if values.null_count < len(values) or labels.values.null_count == len(cells):
                 result = with_label(input, result, labels._replace(values=values))
@@ -98,7 +102,10 @@ def with_label(input: Input, result: ScanResult, labels: Labels) -> ScanResult:
     if lacking := labels.values.null_count:
         if "unlabelled" not in input.layout.allow:
             samples = samples.with_problem(pc.is_null(labels.values), "no label")
-        if lacking > allowed_rejects(input.max_rejects, len(values)) or "unlabelled" in input.layout.allow:
+        many = lacking > (
+            allowed_rejects(input.max_rejects, len(values)) if input.extent == "whole" else len(values) / 4
+        )
+        if (many and input.extent != "unit") or "unlabelled" in input.layout.allow:
             example = samples.slice(pc.index(pc.is_null(labels.values), True).as_py(), 1).keys[0].as_py()
             text = f"{lacking:,} of {len(values):,} rows have no label, such as {example}."
             remedy = " A higher --max-rejects leaves them out. If they are allowed, a class is stored as -1."
@@ -135,11 +142,11 @@ def _parsed(input: Input, cells: pa.ChunkedArray, header: Header, name: str, kno
         return _from_numbers(input, cells, classes, place)
     encoded = cells.dictionary_encode().combine_chunks()
     distinct = pa.chunked_array([pc.utf8_normalize(encoded.dictionary, "NFC")])
-    if pattern := input.layout.label_pattern or propose_label_pattern(distinct, known):
+    if pattern := input.layout.label_pattern or (not input.settled and propose_label_pattern(distinct, known)):
         input.choices.use(label_pattern=pattern)
         distinct = label_in(pattern, distinct)
     distinct = pc.if_else(pc.match_substring_regex(distinct, NOTHING), None, distinct)
-    separator = input.layout.label_separator
+    separator = (input.layout.label_separator or "") if input.settled else input.layout.label_separator
     if separator := propose_separator(distinct, header.separator, place) if separator is None else separator:
         input.choices.use(label_separator=separator)
         bare = pc.replace_substring_regex(distinct, r"(?s)^[\[({](.*)[\])}]$", r"\1")
@@ -169,7 +176,8 @@ def _from_numbers(input: Input, numbers: pa.ChunkedArray, classes: list[str] | N
         if (most or 0) >= len(classes):
             raise PrepError(f"The column {place} holds the label {most}, but names only {len(classes)} classes.")
         return Labels(numbers, classes, fixed=True)
-    if (least, most) == (-1, 1) and not pc.any(pc.equal(numbers, 0)).as_py():  # These are no and yes.
+    no_and_yes = (least, most) == (-1, 1) and not pc.any(pc.equal(numbers, 0)).as_py()
+    if "-1" in (input.schema.classes or ()) if input.schema else no_and_yes:
         return _from_names(numbers.cast(_TEXT))
     if least is not None and least < 0:
         input.choices.note(f"The column {place} holds {least}. A label below 0 counts as no class.")

@@ -1,6 +1,7 @@
 """What a table's columns are stored as, other than the label."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -19,8 +20,11 @@ _NUMBER = r"^[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"
 _HEAD = 1000
 
 
-def with_cells_stored(result: ScanResult) -> ScanResult:
-    """Make passthrough columns of the cells. They get their fields from `declare_columns`, with all splits in view."""
+def with_cells_stored(result: ScanResult, fixed: Sequence[AnyField] = ()) -> ScanResult:
+    """Make passthrough columns of the cells. They get their fields from `declare_columns`, with all splits in view.
+
+    Cells stay text if the `fixed` column of their name is.
+    """
     samples, header = replace(result.samples, cells={}), result.header
     taken = {"image", "key", "label", *samples.passthrough}
     for name, cells in result.samples.cells.items():
@@ -30,7 +34,7 @@ def with_cells_stored(result: ScanResult) -> ScanResult:
         taken.add(stored)
         if values.type == pa.large_string():
             values = values.fill_null("") if values.null_count else values
-            if name in header.untyped and not _is_several(values, header.separator):
+            if name in header.untyped and Text(stored) not in fixed and not _is_several(values, header.separator):
                 values = typed(values, f"{name} in {header.place}")
         samples = samples.with_passthrough(stored, values)
     return replace(result, samples=samples)
@@ -54,7 +58,7 @@ def declare_columns(splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
         if lists := as_number_lists(name, filled):
             splits = {split: _with(s, lists[0], own) for (split, s), own in zip(splits.items(), lists[1], strict=True)}
             continue
-        each = {split: _as_json(values) for split, values in each.items()}
+        each = {split: as_json(values) for split, values in each.items()}
         whole = all(v.type != pa.float64() and not v.null_count for v in each.values())
         if not whole and any(map(too_large_for_floats, each.values())):  # They are ids, which must stay exact.
             each = {split: values.cast(pa.large_string()).fill_null("") for split, values in each.items()}
@@ -73,7 +77,7 @@ def _with(result: ScanResult, column: AnyField, values: pa.ChunkedArray) -> Scan
     )
 
 
-def _as_json(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_json(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Nested values as text, and others as they are."""
     if not pa.types.is_nested(values.type):
         return values

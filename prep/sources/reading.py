@@ -11,6 +11,7 @@ from prep.records import Content
 from prep.sources.checks import findings
 from prep.sources.choices import Choices, Finding
 from prep.sources.classes import share_classes
+from prep.sources.conform import conformed
 from prep.sources.detect.tables import NO_LABELS
 from prep.sources.input import TABLE, Input, named
 from prep.sources.labels import has_labels, with_labels
@@ -18,6 +19,7 @@ from prep.sources.layout import Layout
 from prep.sources.passthrough import declare_columns, with_cells_stored
 from prep.sources.pattern import ARCHIVE
 from prep.sources.registry import recognise, settled, with_given_tables
+from prep.sources.schema import NotSeen
 from prep.sources.source import ScanResult, Source
 from prep.sources.split_column import MOST_SPLITS, by_split_column
 from prep.words import some
@@ -37,36 +39,54 @@ class Reading:
     """The settings that give this reading, whether they were stated or proposed."""
     findings: list[Finding]
     """Those whose checks the layout does not allow."""
-    otherwise: list[Layout]
-    """Less likely settings, to offer if there are findings."""
-    notes: list[str]
+    idle: list[str]
+    """A sentence for each stated setting that did nothing here."""
+    choices: Choices
+    classes: list[str] | None
+    """Of all the splits, with those that the job leaves out."""
     passed_over: int
     """How many files and members of archives are neither samples nor tables."""
+    passed_members: int
+    """How many of those are members."""
     unused: list[str]
-    """The names of a few of those."""
+    """The names of a few files and members that were passed over."""
 
 
-def read(input: Input) -> Reading:
-    """Raises `Unclear` where the stated layout leaves a choice that changes rows, labels or splits."""
-    stated, choices = input.layout, Choices()
+def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Reading:
+    """Raises `Unclear` where the stated layout leaves a choice that changes rows, labels or splits.
+
+    `claimed` are the source and its files, where those are known.
+    """
+    stated, choices, schema = input.layout, Choices(), input.schema
     input = with_given_tables(replace(input, choices=choices))
-    source, files = recognise(input)
+    source, files = claimed or recognise(input)
     splits = {name: result for name, result in source.scan(input, files).items() if len(result.samples)}
-    if not splits:
+    if not splits and not input.settled:
         inner = [name for name in choices.passed_members if re.search(_PACKED, name)]
         hint = f" Only a plain tar inside a tar is opened, so unpack {inner[0]}." if inner else ""
-        raise PrepError(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
+        raise NotSeen(f"{input.uri} was read as {source.description}, but holds no samples.{hint}")
     splits = by_split_column(input, splits)
     _check_split_names(input, splits)
     # Splits that this job leaves out still have their say in the class list.
-    splits = {name: with_cells_stored(result) for name, result in with_labels(input, splits).items()}
-    splits = share_classes(input, declare_columns(splits))
+    fixed = schema.columns if schema else {}
+    splits = {name: with_cells_stored(own, fixed.get(name, ())) for name, own in with_labels(input, splits).items()}
+    free = declare_columns({name: own for name, own in splits.items() if name not in fixed})
+    splits = {n: conformed(input, schema, n, own) if schema and n in fixed else free[n] for n, own in splits.items()}
+    splits = share_classes(input, splits)
+    classes = next((result.classes for result in splits.values() if result.classes), None)
     inputs = list({id(result.inputs): result.inputs for result in splits.values()}.values())
-    passed_over = input.passed_over(sum(map(len, inputs))) + sum(result.passed_over for result in splits.values())
-    unused = _unused(input, inputs, any(map(has_labels, splits.values()))) if passed_over else []
-    splits = {name: splits[name] for name in stated.splits or splits}
+    if input.only is not None:
+        inputs = [source.inputs(input, files)]
+    passed_members = sum(result.passed_over for result in splits.values())
+    passed_over = input.passed_over(sum(map(len, inputs))) + passed_members
+    labelled = input.settled or any(map(has_labels, splits.values()))
+    unused = _unused(input, inputs, labelled) if passed_over else []
+    splits = {name: splits[name] for name in stated.splits or splits if name in splits}
     found = [*choices.findings, *findings(input, splits)]
-    if needless := [name for name in stated.allow if name not in {finding.check for finding in found}]:
+    idle = [finding for finding in found if finding.check == "unused-flags"]
+    if input.settled or input.extent != "whole":  # The flags may be for other files.
+        found = [finding for finding in found if finding not in idle]
+    elif needless := [name for name in stated.allow if name not in {finding.check for finding in found}]:
         choices.note(f"--allow {' '.join(needless)} is not needed for this input.")
     if len(input.excluded):
         choices.note(f"Excluded {some(input.excluded['file'][:3].to_pylist(), len(input.excluded))}.")
@@ -76,18 +96,20 @@ def read(input: Input) -> Reading:
         splits,
         replace(stated, **choices.used | {"layout": source.name}),  # type: ignore[arg-type]
         [finding for finding in found if finding.check not in stated.allow],
-        choices.otherwise,
-        choices.notes,
+        [finding.text for finding in idle],
+        choices,
+        classes,
         passed_over,
+        passed_members,
         unused,
     )
 
 
 def _check_split_names(input: Input, splits: dict[str, ScanResult]) -> None:
     """Each becomes a folder's name."""
-    if lacking := [name for name in input.layout.splits or () if name not in splits]:
+    if lacking := [name for name in input.layout.splits or () if name not in splits and not input.settled]:
         has = f"the splits {some(splits, len(splits)) if len(splits) > 12 else ', '.join(splits)}"
-        raise PrepError(f"{input.uri} has no split named {lacking[0]}: it has {has if any(splits) else 'no splits'}.")
+        raise NotSeen(f"{input.uri} has no split named {lacking[0]}: it has {has if any(splits) else 'no splits'}.")
     if len(splits) > MOST_SPLITS:
         raise PrepError(f"{input.uri} would have {len(splits):,} splits, where the limit is {MOST_SPLITS:,}.")
     if unfit := [name for name in splits if re.search(r"^[._]|[/\\\x00-\x1f]|^.{200}", name)]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -141,6 +141,14 @@ class Samples:
         """The problems, by row."""
         problems = [] if self.problems is None else self.problems.to_pylist()
         return {row: Reject(**problem) for row, problem in enumerate(problems) if problem}
+
+
+class Contents(NamedTuple):
+    """What one packed file holds, before any layout is applied."""
+
+    samples: Samples
+    facts: dict[str, Any]
+    """JSON values that its source needs besides, such as a count of the other members."""
 
 
 def problems_of(rejects: Iterable[Reject | None]) -> pa.ChunkedArray:

@@ -9,8 +9,8 @@ import pyarrow as pa
 from prep.errors import Reject
 from prep.fields import AnyField
 from prep.records import Content, Record
-from prep.sources.input import Input
-from prep.sources.samples import Samples
+from prep.sources.input import File, Input
+from prep.sources.samples import Contents, Samples
 from prep.storage.folder import Folder
 
 IMAGE_FILES = (Content.PICTURE, Content.FILE)
@@ -68,9 +68,9 @@ class ScanResult:
         return self.samples.blocks is not None
 
     @property
-    def in_runs(self) -> bool:
-        """Whether samples can be fetched in runs. A run is a few neighbours in one file, which share a request."""
-        return self.samples.offsets is not None and not self.in_blocks
+    def packed(self) -> bool:
+        """Whether files hold many samples each, so that only neighbours are cheap to read together."""
+        return self.samples.members is not None
 
 
 class Sample(NamedTuple):
@@ -104,3 +104,15 @@ class Source:
     """On a worker: some of `ScanResult.samples`, in any order."""
     is_empty: Callable[[Input, pa.Table], bool] = lambda input, files: False
     """Whether the claimed files turn out to hold no sample. It is asked only if another source claims files too."""
+    list_file: Callable[[Input, File], Contents] | None = None
+    """What one claimed file holds, so that a task can find that out. `scan` gets it through `Input.contents_of`."""
+    files_stand_alone: bool = False
+    """Whether any run of one file's contents can be scanned without the rest of the input."""
+    beside: Callable[[Input, pa.Table], pa.Table] | None = None
+    """The files that belong to claimed ones, and have their names but for the extension."""
+    read_through: bool = False
+    """Whether listing a file takes reading all of it."""
+
+    def inputs(self, input: Input, files: pa.Table) -> pa.Table:
+        """The claimed files, and those beside them."""
+        return pa.concat_tables([files, self.beside(input, files)]) if self.beside else files

@@ -19,7 +19,7 @@ MOST_SPLITS = 1000
 
 def by_split_column(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:
     """Only for one data set. Values that differ only in letter case, Unicode form or a last full stop are one split."""
-    if list(splits) != [""] or input.layout.splits == ():
+    if list(splits) != [""] or input.layout.splits == () or (input.settled and not input.layout.split_column):
         return splits
     result, asked = splits[""], input.layout.split_column
     header, cells = result.header, result.samples.cells
@@ -40,8 +40,15 @@ def by_split_column(input: Input, splits: dict[str, ScanResult]) -> dict[str, Sc
         input.choices.find("passed-over", text, Layout(split_column=""))
     spellings: dict[str, list[str]] = {}
     for value, _ in counts.most_common():
-        spellings.setdefault(unicodedata.normalize("NFKC", value).casefold().removesuffix("."), []).append(value)
+        spellings.setdefault(_folded(value), []).append(value)
+    known = {_folded(split): split for split in input.schema.columns} if input.schema else {}
     return {
-        own[0]: replace(result, samples=result.samples.filter(pc.is_in(values, pa.array(own, values.type))))
+        known.get(_folded(own[0]), own[0]): replace(
+            result, samples=result.samples.filter(pc.is_in(values, pa.array(own, values.type)))
+        )
         for own in sorted(spellings.values())
     }
+
+
+def _folded(split: str) -> str:
+    return unicodedata.normalize("NFKC", split).casefold().removesuffix(".")

@@ -1,6 +1,7 @@
 """Container files that may be compressed, and so may have to be read front to back."""
 
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -47,15 +48,24 @@ def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
             raise PrepError(f"Can't read {folder.uri}/{name}, which may be damaged: {error}.") from None
 
 
+def as_block(folder: Folder, file: File, samples: Samples) -> Samples:
+    """One file's samples, which are one block if it is compressed."""
+    if not compression(folder, file.name):
+        return samples
+    return replace(samples, blocks=pa.chunked_array([np.zeros(len(samples), np.int32)]))
+
+
 def scan_each(folder: Folder, files: pa.Table, scan: Callable[[File], Samples]) -> Samples:
-    """The samples of all the files. If any is compressed, each file is a block."""
+    """The samples of all the files. If any has blocks, every file is at least one."""
     rows = files_in(files)
-    with ThreadPoolExecutor(16 if folder.remote else 1) as pool:
-        streamed = any(pool.map(lambda file: compression(folder, file.name), rows))
-    with ThreadPoolExecutor(16 if folder.remote or streamed else 1) as pool:
+    waits = folder.remote or any(re.search(r"(?i)\.(t?gz|bz2|xz)$", file.name) for file in rows)
+    with ThreadPoolExecutor(16 if waits else 1) as pool:  # Otherwise threads would only queue for the interpreter.
         each = list(pool.map(scan, rows))
-    if streamed:
-        each = [replace(own, blocks=np.full(len(own), number, np.int32)) for number, own in enumerate(each)]
+    if any(own.blocks is not None for own in each):
+        first = 0
+        for at, own in enumerate(each):
+            blocks = first + (np.zeros(len(own), np.int64) if own.blocks is None else own.blocks.to_numpy())
+            each[at], first = replace(own, blocks=pa.chunked_array([blocks])), int(blocks.max(initial=first)) + 1
     try:
         return Samples.concat(each)
     except pa.ArrowException as error:

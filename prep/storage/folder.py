@@ -1,7 +1,7 @@
 """What every kind of storage offers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from prep.errors import PrepError
@@ -45,7 +45,7 @@ def gone(uri: str, version: int | None) -> PrepError:
         return Missing(f"{uri} does not exist.")
     return Changed(
         f"{uri} was changed or removed after the job was planned. "
-        "Put it back, or pass --overwrite to start again from the input as it is now."
+        "Put it back, or pass --update to go on from the input as it is now."
     )
 
 
@@ -103,8 +103,19 @@ class Folder(Protocol):
         When a reply is lost, what took the name may be this very call's earlier attempt.
         """
 
+    def copy(self, targets: Mapping[str, str]) -> None:
+        """Give each file its target as a second name, all or nothing, without moving its bytes through this machine.
+
+        A file that does not exist is passed over.
+        """
+
     def delete(self, names: Iterable[str]) -> None:
         """Remove those of the files that exist."""
+
+
+def sizes_in(folder: Folder, under: str = "") -> dict[str, int]:
+    listing = folder.listing(under)
+    return dict(zip(listing["file"].to_pylist(), listing["size"].to_pylist(), strict=True))
 
 
 def check_version(folder: Folder, name: str, version: int) -> None:

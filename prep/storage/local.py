@@ -4,10 +4,12 @@ import os
 import stat
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse, islice
+from pathlib import PurePath
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from prep.errors import PrepError
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 _AHEAD = 24
 """Spans that the operating system is asked to fetch before they are needed."""
+
+_TRIES = 20
 
 _READ = os.O_RDONLY | os.O_NONBLOCK
 """Opening a pipe would otherwise wait for a writer. It makes no difference to a file."""
@@ -100,31 +104,54 @@ class LocalFolder:
         raise gone(f"{self.uri}/{name}", None)
 
     def put(self, name: str, data: Bytes, *, replace: bool = True) -> bool:
+        def write(temporary: str) -> None:
+            with open(temporary, "xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+
+        return self._publish(name, write, replace, lambda: True)
+
+    def copy(self, targets: Mapping[str, str]) -> None:
+        for name, target in targets.items():
+            path = f"{self.uri}/{name}"
+            self._publish(target, partial(os.link, path), True, partial(os.path.exists, path))
+
+    def _publish(self, name: str, make: Callable[[str], None], replace: bool, possible: Callable[[], bool]) -> bool:
+        """`make` creates a temporary file, which then gets the name."""
         path = f"{self.uri}/{name}"
         parent = os.path.dirname(path)
         with self._explained("write", name):
-            os.makedirs(parent, exist_ok=True)
-            while True:
+            for tries_left in reversed(range(_TRIES)):
+                if not possible():
+                    break
                 temporary = f"{parent}/.prep-{uuid.uuid4().hex}.tmp"
                 try:
-                    with open(temporary, "xb") as file:
-                        file.write(data)
-                        file.flush()
-                        os.fsync(file.fileno())
-                    # A twin of this job may sweep the temporary file away as it finishes. Then write it again.
-                    with suppress(FileNotFoundError):
+                    os.makedirs(parent, exist_ok=True)
+                    make(temporary)
+                    with suppress(FileExistsError):
                         (os.replace if replace else os.link)(temporary, path)
                         return True
-                except FileExistsError:
                     return False
+                except FileNotFoundError, FileExistsError:  # Another job has swept the file or its empty folder away.
+                    if not tries_left:
+                        raise
                 finally:
-                    with suppress(FileNotFoundError):
+                    with suppress(FileNotFoundError, NotADirectoryError):
                         os.unlink(temporary)
+        return False
 
     def delete(self, names: Iterable[str]) -> None:
+        """Subfolders that this leaves empty go too, as they do in a bucket."""
+        folders: set[PurePath] = set()
         for name in names:
             with self._explained("delete", name), suppress(FileNotFoundError):
                 os.unlink(f"{self.uri}/{name}")
+            if (parent := PurePath(name).parent) not in folders:
+                folders.update(PurePath(parent, "file").parents[:-1])
+        for folder in sorted(folders, reverse=True):
+            with suppress(OSError):
+                os.rmdir(f"{self.uri}/{folder}")
 
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -237,19 +237,37 @@ class S3Folder:
         except FileNotFoundError:
             raise gone(f"The bucket of {self.uri}", None) from None
 
+    def copy(self, targets: Mapping[str, str]) -> None:
+        def copy(name: str) -> None:
+            source, target = {"Bucket": self.bucket, "Key": self._key(name)}, self._key(targets[name])
+            self._send(
+                "write",
+                targets[name],
+                None,
+                lambda client: client.copy_object(Bucket=self.bucket, Key=target, CopySource=source),
+                upload=s3_client.LARGE_UPLOAD + 1,  # The store may be silent for as long as it copies.
+            )
+
+        _for_each(copy, targets)
+
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
             key = self._key(name)
             by_obstore = (lambda store: store.delete(key)) if is_plain(key) else None
-            with suppress(FileNotFoundError):
-                self._send("delete", name, by_obstore, lambda client: client.delete_object(Bucket=self.bucket, Key=key))
+            self._send("delete", name, by_obstore, lambda client: client.delete_object(Bucket=self.bucket, Key=key))
 
-        pool = ThreadPoolExecutor(CONNECTIONS)
-        try:
-            for future in [pool.submit(remove, name) for name in names]:
+        _for_each(remove, names)
+
+
+def _for_each(request: Callable[[str], None], names: Iterable[str]) -> None:
+    """Make the request for many files at once, and pass over those that don't exist."""
+    pool = ThreadPoolExecutor(CONNECTIONS)
+    try:
+        for future in [pool.submit(request, name) for name in names]:
+            with suppress(FileNotFoundError):
                 first_done([future]).pop().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _version(etag: str | None) -> int:

@@ -1,16 +1,19 @@
 """A data set's figures, or those of its unfinished job."""
 
 import os
+import re
+from dataclasses import replace
 
 import msgspec
 
 from prep.format import names
 from prep.format.figures import image_figures, psnr
-from prep.format.manifest import JsonObject, read_json, read_manifest, read_splits, to_json
+from prep.format.manifest import JsonObject, own_file, read_splits, to_json
 from prep.format.summary import leak_in_words, summary
+from prep.format.versions import find_newest, kept_versions, open_version
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder
-from prep.words import printable
+from prep.storage.folder import Folder, sizes_in
+from prep.words import counted, printable
 
 _EXAMPLES = 100
 """Duplicates and leaks that are named. All are counted."""
@@ -43,16 +46,22 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
             whole["leaks"] = findings.leaks(sets, _EXAMPLES if in_full else 0)
             text += "".join(f"\n{leak_in_words(leak['splits'], leak['samples'])}" for leak in whole["leaks"])
         return whole, text
-    if folder.stat(names.INCOMPLETE):
+    if not (found := find_newest(folder)) and (folder.stat(names.INCOMPLETE) or sizes_in(folder, names.WORK)):
         return _unfinished(folder)
-    manifest = read_manifest(folder)
+    manifest, version = found or open_version(folder)
+    kept = [
+        {"version": n, "made_by": kind, "rows": own.rows, "id": own.id}
+        for n, (kind, own) in kept_versions(folder).items()
+    ]
     decibels = psnr(manifest.figures)
     facts = {
         "complete": True,
         "rejected": manifest.samples - manifest.rows,
         "bytes": manifest.bytes,
-        **msgspec.json.decode(to_json(manifest)),
+        **msgspec.json.decode(to_json(replace(manifest, shards=[]))),
         "shards": len(manifest.shards),
+        "version": version,
+        "kept_versions": kept,
         "psnr": decibels if decibels != float("inf") else None,
     }
     images = image_figures(facts.pop("figures"))
@@ -64,22 +73,30 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
         facts["rows_by_class"] = findings.rows_by_class(data, hashes)
         facts["duplicate_sets"] = findings.duplicate_sets(data, hashes, _EXAMPLES)
         facts["rejects_by_reason"] = facts.pop("rejects")
-        facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(names.REJECTS))
+        facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(own_file(folder, manifest, names.REJECTS)))
     recipe = ", ".join(f"{name}={value}" for name, value in manifest.recipe.items() if value is not None)
     lines = [summary(folder.uri, manifest)]
     if images:
         formats = ", ".join(f"{count:,} {form}" for form, count in list(images.formats.items())[:5])
         lines.append(f"  sources  {formats}; {images.rotated:,} rotated, {images.converted:,} converted")
         lines.append(f"  pixels   mean {images.mean}, std {images.std}, on a sample of {images.measured:,}")
-    return facts, "\n".join([*lines, printable(f"  recipe   {recipe}")])
+    listed = "; ".join("{version} ({made_by}, {rows:,} rows)".format(**own) for own in kept)
+    lines += [printable(f"  recipe   {recipe}"), f"  versions {listed}"]
+    if any(map(folder.stat, names.MARKERS)):
+        lines.append("  A job has not finished moving this version's shards. If it has stopped, run it again.")
+    return facts, "\n".join(lines)
 
 
 def _unfinished(folder: Folder) -> tuple[JsonObject, str]:
-    from prep.prepare.commit.output import read_receipts, sizes
-    from prep.prepare.plan.plan import Plan
+    from prep.format.shard import Receipt
+    from prep.prepare.commit.swap import top_plan
+    from prep.prepare.work import read_all, read_one
 
-    plan = read_json(folder, names.PLAN, Plan)
-    receipts = list(read_receipts(folder, plan, sizes(folder)).values()) if plan else []
+    present, plan = sizes_in(folder), top_plan(folder)
+    files = [name for name in present if name.endswith(f"{plan}.json") and names.shard_of(name)]
+    receipts = list(read_all(folder, present, files, Receipt))
+    planned = read_one(folder, names.plan_part(plan, "shards", 0), int) if plan else None
+    pieces = sum(bool(re.search(r"/piece-[^/]*\.json$", name)) for name in present)
     rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
     facts = {
         "complete": False,
@@ -88,10 +105,11 @@ def _unfinished(folder: Folder) -> tuple[JsonObject, str]:
         "num_classes": max((receipt.account.num_classes for receipt in receipts), default=0),
         "bytes": sum(receipt.shard.size for receipt in receipts),
         "shards": len(receipts),
-        "planned_shards": len(plan.shards) if plan else None,
+        "planned_shards": planned,
         "rejects": msgspec.to_builtins(rejects),
     }
-    state = f"{len(receipts):,} of {len(plan.shards):,} shards are built" if plan else "it has no plan yet"
+    state = f"{len(receipts):,}{f' of {planned:,}' if planned else ''} shards are built"
+    state = f"{counted(pieces, 'piece')} of converted rows and {state}" if pieces else state
     return facts, printable(
         f"{folder.uri} is unfinished: {state}, with {facts['rows']:,} rows and {len(rejects):,} rejects. "
         "If its job has stopped, run that again to resume."

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, starmap
 
+import xxhash
+
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.agreement import SplitSchema, disagreement
-from prep.format.manifest import Manifest, Shard, checksum, id_is_right, read_manifest, read_splits
+from prep.format.manifest import Manifest, Shard, checksum, id_is_right, own_file, read_splits
 from prep.format.shard import index_is_right
+from prep.format.versions import open_version
 from prep.sources.detect.splits import split_folders
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, Missing
@@ -39,7 +42,7 @@ def verify(output: str | os.PathLike[str]) -> Verification:
     whole, damage, schemas = {}, [], []
     for split in _splits(root) or [""]:
         folder = open_folder(f"{root.uri}/{split}")
-        manifest = read_manifest(folder)
+        manifest = open_version(folder).manifest
         found = [f"{folder.uri}/{problem}" for problem in _problems(folder, manifest)]
         try:
             schemas.append(SplitSchema.of(split, folder, manifest))
@@ -61,17 +64,24 @@ def _splits(root: Folder) -> list[str]:
 
 
 def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
-    if not id_is_right(folder):
+    if not id_is_right(folder, manifest):
         yield f"{names.MANIFEST} is damaged: its columns or shards are not the ones that it was written with"
+    for copy in (names.MANIFEST, names.CLASSES, names.REJECTS):
+        try:
+            if folder.read(copy) != folder.read(own := own_file(folder, manifest, copy)):
+                yield f"{copy} differs from {own}, of which it is a copy"
+        except Missing:
+            yield f"{copy} is missing, or the version's own is"
+            return
     listed = {shard.name for shard in manifest.shards}
     for name in folder.listing()["file"].to_pylist():
-        if name == names.INCOMPLETE:
+        if name in names.MARKERS:
             yield f"{name} says that the job is unfinished"
         elif name not in listed and not name.startswith(("_", ".")) and not names.is_clutter(name):
             yield f"{name} is a stray file"
     with ThreadPoolExecutor(4) as pool:
         yield from filter(None, pool.map(partial(_check_shard, folder, manifest), manifest.shards))
-    rejects = bytes(folder.read(names.REJECTS)).count(b"\n")
+    rejects = bytes(folder.read(own_file(folder, manifest, names.REJECTS))).count(b"\n")
     if not manifest.samples - rejects == manifest.rows == sum(shard.rows for shard in manifest.shards):
         yield f"{names.MANIFEST} does not add up: its samples are not its shards' rows and the {rejects:,} rejects"
 
@@ -89,7 +99,7 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
         return f"{name} is missing"
     for group in shard.groups:
         size = group.rows * names.index_row_bytes(len(manifest.columns))
-        if checksum(index[:size]) != group.index_checksum:
+        if xxhash.xxh3_64_intdigest(index[:size]) != group.index_checksum:
             return f"{name} is damaged: it fails its checksum"
         index = index[size:]
     if checksum(index) != shard.hashes_checksum:

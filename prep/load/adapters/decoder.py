@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from prep.errors import PrepError
 from prep.fields import KEY, Field
 from prep.format import names
-from prep.format.manifest import Manifest, read_manifest
+from prep.format.manifest import Manifest
+from prep.format.versions import open_version
 from prep.load.adapters.host import Host
 from prep.load.pipeline.columns import choose_columns, common_shape
 from prep.load.pipeline.make import Crop, PerChannel, Pipeline
 from prep.load.samplers.rows import Rows
 from prep.ops.stored_values import StoredValues, fresh
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder
+from prep.storage.folder import Folder, sizes_in
 from prep.words import some
 
 _BLOCK_BYTES = 128 << 20
@@ -46,7 +47,7 @@ def decoder(
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
-    manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+    manifest = open_version(open_folder(uri, FIRST_CONTACT)).manifest
     _check_files(open_folder(uri), manifest)
     chosen = choose_columns(manifest.columns, columns, key)
     chosen = [field for field in chosen if columns is not None or not (field.native and field.shape)]
@@ -92,7 +93,7 @@ def _sample_numbers(batch: Mapping[str, Any], seed: int | None) -> NDArray[np.ui
 
 def _check_files(folder: Folder, manifest: Manifest) -> None:
     """Ray reads whichever files it finds, so it would miss a lost shard, and take a stray one."""
-    found = {file["file"]: file["size"] for file in folder.listing().to_pylist() if names.passes_for_data(file["file"])}
+    found = {name: size for name, size in sizes_in(folder).items() if names.passes_for_data(name)}
     expected = {shard.name: shard.size for shard in manifest.shards}
     if wrong := sorted(name for name in found.keys() | expected.keys() if found.get(name) != expected.get(name)):
         raise PrepError(f"In {folder.uri}, {some(wrong, len(wrong))} is missing, damaged or stray. Run `prep verify`.")

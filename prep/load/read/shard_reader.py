@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Group, Manifest, Shard, checksum, read_class_names, read_manifest
+from prep.format.manifest import GROUP, Group, Shard, read_class_names
+from prep.format.versions import kept_versions, open_version
 from prep.load.read.cache import Cache
 from prep.machine import usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Bytes, Denied, Folder, Missing, Span
+from prep.storage.folder import Bytes, Denied, Folder, Missing, Span, sizes_in
 from prep.storage.local import map_file, read_ahead
 
 _MOST_MAPS = 16384
@@ -40,17 +41,24 @@ class RowGroup:
 class ShardReader:
     """Safe to use from many threads, to pickle and to fork."""
 
-    def __init__(self, uri: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None, cache_bytes: int | None):
-        self.manifest: Manifest = read_manifest(open_folder(uri, FIRST_CONTACT))
+    def __init__(
+        self,
+        uri: str | os.PathLike[str],
+        version: int | None,
+        cache_dir: str | os.PathLike[str] | None,
+        cache_bytes: int | None,
+    ) -> None:
+        self.manifest, self.version = open_version(open_folder(uri, FIRST_CONTACT), version)
         self.folder = open_folder(uri)
         self.class_names = read_class_names(self.folder, self.manifest)
-        self._check_present()  # Shards are named for their plan, so this also shows that the names are theirs.
+        self._hidden: set[str] = set()
+        """The shards that were last found under `_prep/`. They move there when a newer version drops them."""
+        self._check_present()
         self.cache = Cache.open(cache_dir, cache_bytes) if self.folder.remote else None
-        self.groups = [group for shard in self.manifest.shards for group in shard.groups]
-        self.group_starts = np.cumsum([0, *(group.rows for group in self.groups)])
+        self.groups = np.frombuffer(b"".join(shard.packed for shard in self.manifest.shards), GROUP)
+        self.group_starts = np.append(0, self.groups["rows"].astype(np.int64).cumsum())
         """The first row of each group, and then the number of rows."""
-        self._starts: list[int] = self.group_starts.tolist()
-        per_shard = [len(shard.groups) for shard in self.manifest.shards]
+        per_shard = [len(shard.packed) // GROUP.itemsize for shard in self.manifest.shards]
         self._shard_of = np.repeat(np.arange(len(per_shard)), per_shard)
         self._shard_starts = np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
         self._entry_bytes = names.index_row_bytes(len(self.manifest.columns))
@@ -58,19 +66,19 @@ class ShardReader:
         self._kept: dict[int, RowGroup] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand")}
+        state = {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand", "_starts")}
         return state | {"_kept": {}}
 
     def row_group(self, number: int) -> RowGroup:
         """One row group. Its pages are let go with it, unless the data set is small enough to stay mapped."""
         if number in self._kept:
             return self._kept[number]
-        group, (shard, _), spans = self.groups[number], self._place(number), self._spans(number)
+        group, (shard, _), spans = self._group(number), self._place(number), self._spans(number)
         if self.cache:
             fetch = partial(self._fetch, spans, group)
             entry = memoryview(
                 self.cache.get(
-                    group.checksum + group.index_checksum,
+                    f"{group.checksum:016x}{group.index_checksum:016x}",
                     spans[0].size + spans[1].size,
                     fetch,
                     lambda data: not _flawed(spans, group, [data[: group.size], data[group.size :]]),
@@ -79,7 +87,7 @@ class ShardReader:
             parts: list[Bytes] = [entry[: group.size], entry[group.size :]]
         else:
             parts = [self._map(shard.name, shard.size)[group.offset : group.offset + group.size], self._read(spans[1])]
-            read_ahead(f"{self.folder.uri}/{shard.name}", group.offset, group.size)
+            self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", group.offset, group.size))
             if number not in self._checked and (name := _flawed(spans, group, parts)):
                 raise self._damaged(name, "fails its checksum")
         loaded = RowGroup(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
@@ -114,9 +122,9 @@ class ShardReader:
 
     def last_column(self, number: int) -> list[Bytes]:
         """A group's keys, without the rest of its bytes. They are not checked."""
-        group, (content, index) = self.groups[number], self._spans(number)
+        group, (content, index) = self._group(number), self._spans(number)
         entries = self._read(index)
-        if checksum(entries) != group.index_checksum:
+        if xxhash.xxh3_64_intdigest(entries) != group.index_checksum:
             raise self._damaged(index.name, "fails its checksum")
         starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
         data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
@@ -130,6 +138,11 @@ class ShardReader:
             names.index(s.name): names.index_bytes(s.rows, columns) for s in shards
         }
         found = file_sizes(self.folder, list(sizes))
+        for place in (names.hidden, str):  # A shard may be on its way to the top just now.
+            if absent := {place(s.name): s.name for s in shards if s.name not in found}:
+                there = file_sizes(self.folder, list(absent))
+                found |= {shard: there[name] for name, shard in absent.items() if name in there}
+                self._hidden.update(shard for name, shard in absent.items() if name in there and name != shard)
         if wrong := [name for name, size in sizes.items() if found.get(name) != size]:
             name, more = wrong[0], f", and {len(wrong) - 1:,} more files are not whole" * (len(wrong) > 1)
             finding = (
@@ -138,10 +151,36 @@ class ShardReader:
             raise self._damaged(name, finding + more)
 
     def _damaged(self, name: str, finding: str) -> PrepError:
+        with suppress(PrepError):
+            if self.version not in (kept := kept_versions(self.folder)):
+                return PrepError(
+                    f"Version {self.version} of {self.folder.uri} has been removed, and the newest is {max(kept)}. "
+                    "Open the data set again. To let running readers outlast more updates, raise --keep."
+                )
         return PrepError(
-            f"{self.folder.uri}/{name} {finding}. If the data set was rebuilt, open it again. "
-            "Otherwise `prep verify` lists the damage, and running the job again rebuilds deleted shards."
+            f"{self.folder.uri}/{name} {finding}. "
+            "`prep verify` lists the damage, and running the job again rebuilds deleted shards."
         )
+
+    def _wherever[T](self, name: str, read: Callable[[str], T]) -> T:
+        """Read a file. A shard is looked for in both its places, since a job may move it at any moment."""
+        is_shard = name.endswith(".parquet")
+        for tries_left in reversed(range(3 if is_shard else 1)):
+            was_hidden = name in self._hidden
+            # To a reader that may not list, S3 says that an absent file is denied.
+            with suppress(Missing, FileNotFoundError, *[Denied] * bool(tries_left)):
+                return read(names.hidden(name) if was_hidden else name)
+            if is_shard:
+                (self._hidden.discard if was_hidden else self._hidden.add)(name)
+        raise self._damaged(name, "is missing, or cut off")
+
+    def _group(self, number: int) -> Group:
+        return Group._make(self.groups[number].item())
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        starts: list[int] = self.group_starts.tolist()
+        return starts
 
     def _place(self, number: int) -> tuple[Shard, int]:
         """A group's shard, and its first row there."""
@@ -155,7 +194,7 @@ class ShardReader:
 
     def _spans(self, number: int) -> list[Span]:
         """A group's bytes, and its part of the index."""
-        group, (shard, first) = self.groups[number], self._place(number)
+        group, (shard, first) = self._group(number), self._place(number)
         entries = Span(names.index(shard.name), first * self._entry_bytes, group.rows * self._entry_bytes)
         return [Span(shard.name, group.offset, group.size), entries]
 
@@ -182,9 +221,7 @@ class ShardReader:
 
     def _map(self, name: str, size: int) -> memoryview:
         try:
-            data = map_file(f"{self.folder.uri}/{name}")
-        except FileNotFoundError:
-            raise self._damaged(name, "is missing") from None
+            data = self._wherever(name, lambda name: map_file(f"{self.folder.uri}/{name}"))
         except OSError as error:
             raise PrepError(f"Can't read {self.folder.uri}/{name}: {error}.") from None
         if len(data) != size:
@@ -192,10 +229,7 @@ class ShardReader:
         return data
 
     def _read(self, span: Span) -> Bytes:
-        try:
-            return self.folder.read_span(span)
-        except Missing:
-            raise self._damaged(span.name, "is missing, or cut off") from None
+        return self._wherever(span.name, lambda name: self.folder.read_span(span._replace(name=name)))
 
     def _fetch(self, spans: list[Span], group: Group) -> list[Bytes]:
         for _ in range(3):  # The fault may be the network's.
@@ -209,7 +243,7 @@ def file_sizes(folder: Folder, wanted: list[str]) -> dict[str, int]:
     """The sizes of at least those wanted files that exist. On S3, a listing gives a thousand for each request."""
     if folder.remote and len(wanted) > _MOST_LOOKUPS:
         with suppress(Denied):
-            return {file["file"]: file["size"] for file in folder.listing().to_pylist()}
+            return sizes_in(folder)
     with ThreadPoolExecutor(_MOST_LOOKUPS) as pool:
         entries = (pool.map if folder.remote else map)(folder.stat, wanted)
         return {name: entry.size for name, entry in zip(wanted, entries, strict=True) if entry}
@@ -218,4 +252,4 @@ def file_sizes(folder: Folder, wanted: list[str]) -> dict[str, int]:
 def _flawed(spans: list[Span], group: Group, parts: list[Bytes]) -> str:
     """The name of the file whose part is not as the manifest says, if any."""
     checks = zip(spans, parts, (group.checksum, group.index_checksum), strict=True)
-    return next((span.name for span, part, expected in checks if checksum(part) != expected), "")
+    return next((span.name for span, part, expected in checks if xxhash.xxh3_64_intdigest(part) != expected), "")

@@ -1,11 +1,10 @@
 """How many rejects a job may have."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from prep.errors import PrepError
-from prep.format.shard import Receipt, Rejected
-from prep.prepare.plan.plan import Plan
+from prep.format.shard import Rejected
 from prep.sources.input import allowed_rejects
 
 _SMALL = 1000
@@ -15,25 +14,33 @@ _SMALL = 1000
 class Budget:
     """The running count for one data set. `share` is None where no sample may be lost, whatever the flags."""
 
-    def __init__(self, plan: Plan, share: float | None, output: str) -> None:
-        self._total, self._at_random, self._share, self._output = plan.samples, plan.at_random, share, output
+    def __init__(self, total: int, at_random: bool, share: float | None, output: str) -> None:
+        """`at_random` says whether each batch is a random sample of the input."""
+        self._at_random, self._share, self._output = at_random, share, output
+        self.total = total
         self._seen = 0
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, Rejected] = {}
 
-    def count(self, receipts: Iterable[Receipt]) -> None:
+    def add(self, rows: int, rejects: Sequence[Rejected]) -> None:
+        self._seen += rows + len(rejects)
+        for reject in rejects:
+            self._reasons[reject.reason] += 1
+            self._examples.setdefault(reject.reason, reject)
+
+    def close(self) -> None:
+        """Check it against the samples that were seen, which are all there are."""
+        self.total = self._seen
+        self.check()
+
+    def check(self) -> None:
         """Raise once the budget is spent, or a random part of the input shows plainly that it will be."""
-        for receipt in receipts:
-            self._seen += receipt.shard.rows + len(receipt.account.rejects)
-            for reject in receipt.account.rejects:
-                self._reasons[reject.reason] += 1
-                self._examples.setdefault(reject.reason, reject)
         rejects, share = self._reasons.total(), self._share or 0
-        allowed = allowed_rejects(share, self._total)
-        if self._share is not None and self._seen < self._total <= _SMALL:
+        allowed = allowed_rejects(share, self.total)
+        if self._share is not None and self._seen < self.total <= _SMALL:
             return
         hopeless = self._at_random and rejects > 2 * share * self._seen + 200
-        if rejects > allowed or hopeless or rejects == self._total:
+        if rejects > allowed or hopeless or rejects == self.total > 0:
             raise PrepError(self._explain(rejects))
 
     def _explain(self, rejects: int) -> str:
@@ -41,15 +48,15 @@ class Budget:
             f"{count:,} {reason} (such as {self._examples[reason].key}{_after_colon(self._examples[reason].detail)})"
             for reason, count in self._reasons.most_common(3)
         )
-        seen = f"{self._seen:,}" if self._seen == self._total else f"the first {self._seen:,}"
+        seen = f"{self._seen:,}" if self._seen == self.total else f"the first {self._seen:,}"
         if self._share is None:
-            remedy = "A lost image would change the score, so fix the input and pass --overwrite."
-        elif rejects == self._total:
+            remedy = "A lost image would change the score, so fix the input and pass --update."
+        elif rejects == self.total:
             remedy = "Check the input."
         else:
             enough = min(1.0, float(f"{1.25 * rejects / self._seen:.2g}"))
             remedy = f"To go on without them, run again with --max-rejects {enough:g}; no work is redone."
-            if self._seen < self._total and not self._at_random:
+            if self._seen < self.total and not self._at_random:
                 remedy += " The rest may hold more rejects, and --max-rejects 1 allows any number."
         return (
             f"{rejects:,} of {seen} samples ({rejects / self._seen:.1%}) can't be used, "

@@ -1,41 +1,143 @@
-"""The output folder's life: checked, begun, surveyed, committed, cleared.
+"""A job's output, as the job finds it: what is published there, and what earlier attempts have built.
 
-At every moment, a folder that holds any shard holds either all of them or the INCOMPLETE marker.
+At every moment, the top of a folder that holds any shard holds either one whole version or a marker.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
-import msgspec
+import pyarrow.parquet as pq
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, read_json, to_json
-from prep.format.row_hashes import read_row_hashes
-from prep.format.shard import Receipt
-from prep.prepare.commit.totals import make_manifest
+from prep.format.manifest import Manifest, Shard, own_file, read_json, read_splits
+from prep.format.shard import Account, Receipt, account_in
+from prep.format.versions import find_newest, history
+from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
-from prep.storage.folder import TEMPORARY, Folder, Span
+from prep.prepare.work import read_all
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import TEMPORARY, Folder, sizes_in
 from prep.words import some
 
-_SIGNS = (names.PLAN, names.MANIFEST, names.INCOMPLETE, names.CHOOSE_A_SPLIT)
+_SIGNS = (names.PLAN, names.MANIFEST, names.INCOMPLETE, names.CHOOSE_A_SPLIT, names.version(1))
+
+
+def split_folder(root: Folder, split: str) -> Folder:
+    return open_folder(f"{root.uri}/{split}") if split else root
+
+
+@dataclass(frozen=True)
+class _Accounted:
+    """A receipt of any format, without its shard's row groups."""
+
+    @dataclass(frozen=True)
+    class Named:
+        name: str
+
+    shard: Named
+    account: Account
+
+
+@dataclass(frozen=True)
+class Published:
+    """The newest version of one data set."""
+
+    folder: Folder
+    manifest: Manifest
+    saved: Plan | None
+
+    @property
+    def plan(self) -> Plan:
+        if self.saved is None:
+            raise PrepError(
+                f"{self.folder.uri} holds a data set without its plan. Choose another output, or pass --overwrite."
+            )
+        return self.saved
+
+    def is_whole(self, shard: Shard, present: Mapping[str, int]) -> bool:
+        sizes = present.get(shard.name), present.get(names.index(shard.name))
+        return sizes == (shard.size, names.index_bytes(shard.rows, len(self.manifest.columns)))
+
+    def receipts(self, shards: list[Shard], present: Mapping[str, int]) -> Iterator[Receipt]:
+        """Of these shards. Where one is lost, the shard's own footer serves."""
+        files = [names.receipt(shard.name) for shard in shards]
+        accounts = {own.shard.name: own.account for own in read_all(self.folder, present, files, _Accounted)}
+        for shard in shards:
+            if shard.name not in accounts:
+                with self.folder.open(shard.name) as file:
+                    accounts[shard.name] = account_in(pq.ParquetFile(file))
+            yield Receipt(shard, accounts.pop(shard.name))
+
+
+@dataclass(frozen=True)
+class Output:
+    root: Folder
+    """The folder that has the versions."""
+    within: str
+    """Set if the job was given one split of `root` as its output."""
+    published: dict[str, Published]
+    """By split. The split "" stands for one data set in `root` itself."""
+    number: int
+    """Of the newest version, or 0."""
+
+    @classmethod
+    def open(cls, uri: str, overwrite: bool) -> Output:
+        """With `overwrite`, a data set that is too damaged to open counts as absent."""
+        own, within = open_folder(uri, FIRST_CONTACT), ""
+        check_ours(own)
+        parent, _, name = own.uri.rpartition("/")
+        with suppress(PrepError):  # The job may have no right to read there.
+            if parent != "s3:/" and name in read_splits(open_folder(parent or "/", FIRST_CONTACT)):
+                uri, within = parent or "/", name
+        root, published = open_folder(uri), {}
+        newest = next(history(root), None)
+        number = newest.number if newest else 0
+        for split in dict.fromkeys([*(newest.splits if newest else [""]), *read_splits(root)]):
+            folder = split_folder(root, split)
+            with suppress(*[PrepError] * overwrite):
+                if found := find_newest(folder):
+                    plan = read_json(folder, own_file(folder, found.manifest, names.PLAN), Plan)
+                    published[split], number = Published(folder, found.manifest, plan), max(number, found.version)
+        return cls(root, within, published, number)
+
+    def name(self, split: str) -> str:
+        """What a reading's split is called in `root`."""
+        return "/".join(filter(None, (self.within, split)))
+
+    def own(self, splits: Sequence[str] | None) -> dict[str, Published]:
+        """Those that are this job's to check or to update, by the names that its reading gives them."""
+        if self.within:
+            return {"": self.published[self.within]} if self.within in self.published else {}
+        return {name: own for name, own in self.published.items() if not splits or name in splits}
 
 
 def check_ours(output: Folder) -> None:
     """Raise unless the folder is new, empty, or one that `prep` has written to."""
     others = [name for name in output.peek() if not names.is_clutter(name) and not TEMPORARY.fullmatch(name)]
-    others = [name for name in others if name != names.STATE or len(output.listing(name))]
-    if others and not any(map(output.stat, _SIGNS)):
+    if others and any(map(output.stat, _SIGNS)):
+        return
+    if names.STATE in others and all(map(_is_state, sizes_in(output, names.STATE))):
+        others.remove(names.STATE)
+    if others:
         raise PrepError(
             f"The output {output.uri} holds other files, such as {min(others)}. Choose a new or empty folder."
         )
 
 
-def sizes(output: Folder) -> dict[str, int]:
-    """Every file's size. Raises if a reader would take someone else's file for part of the data set."""
-    listing = output.listing()
-    files = dict(zip(listing["file"].to_pylist(), listing["size"].to_pylist(), strict=True))
-    if strays := [name for name in files if names.passes_for_data(name) and not names.is_ours(name)]:
+def _is_state(name: str) -> bool:
+    return names.is_ours(name) or name.startswith(f"{names.WORK}/")
+
+
+def sizes(output: Folder, splits: tuple[str, ...] = ()) -> dict[str, int]:
+    """Every file's size, outside these splits. Raises if a reader would take someone else's file for data."""
+    inside = tuple(f"{split}/" for split in splits if split)
+    files = {name: size for name, size in sizes_in(output).items() if not name.startswith(inside)}
+    ours = {names.CHOOSE_A_SPLIT} if inside else ()
+    if strays := [
+        name for name in files if names.passes_for_data(name) and not names.is_ours(name) and name not in ours
+    ]:
         raise PrepError(
             f"{output.uri} holds {some(strays, len(strays))}, which prep did not write and readers would take for "
             "part of the data set. Move that away."
@@ -43,81 +145,37 @@ def sizes(output: Folder) -> dict[str, int]:
     return files
 
 
-def mark_incomplete(output: Folder) -> None:
-    output.put(names.INCOMPLETE, b"This data set is unfinished. Run the job that writes it again: it resumes.\n")
+def mark_incomplete(output: Folder, marker: str = names.INCOMPLETE) -> None:
+    output.put(marker, b"This data set is unfinished. Run the job that writes it again: it resumes.\n")
 
 
 def clear(output: Folder) -> None:
-    """Remove what `prep` wrote, but for the marker.
+    """Remove an unfinished or unreadable data set, but for its marker, and for what older versions have.
 
     The plan outlasts the shards: were it gone first, a new plan with the same id could take them for its own.
     """
-    ours = [name for name in sizes(output) if names.is_ours(name) and name != names.INCOMPLETE]
+    present = sizes(output)
+    plans = {names.plan_of(name) for name in present if not name.startswith(names.STATE)} - {None}
+    with suppress(PrepError):
+        plans.update([plan.id] if (plan := read_json(output, names.PLAN, Plan)) else ())
     mark_incomplete(output)
     output.delete([names.MANIFEST])
+    ours = [name for name in present if names.plan_of(name) in plans or name in (names.CLASSES, names.REJECTS)]
     lists = [name for name in ours if name.startswith(f"{names.STATE}/plan/")]
-    output.delete(sorted(set(ours) - {names.PLAN, *lists}))
+    output.delete(sorted(set(ours) - set(lists)))
     output.delete([names.PLAN])
     output.delete(lists)
 
 
-def read_receipts(output: Folder, plan: Plan, present: dict[str, int]) -> dict[str, Receipt]:
-    """By shard. A receipt that can't be read is as good as none."""
-    files = [name for shard in plan.shards if (name := names.receipt(shard.name)) in present]
-    receipts = {}
-    for _, data in output.read_spans([Span(name, 0, present[name]) for name in files]):
-        with suppress(msgspec.DecodeError):
-            receipt = msgspec.json.decode(data, type=Receipt)
-            receipts[receipt.shard.name] = receipt
-    return receipts
-
-
-def survey(output: Folder, plan: Plan) -> tuple[dict[str, Receipt], bool]:
-    """Receipts of the shards that are whole, and whether the data set is published just as it should be.
-
-    If it is not, it is marked incomplete, and what remains of the other shards is removed.
-    """
-    present = sizes(output)
+def survey(context: Context, plan: str, present: Mapping[str, int]) -> dict[str, Receipt]:
+    """By name, the receipts of those of a plan's shards that are whole. A shard of the wrong size is removed."""
+    files = [name for name in present if name.endswith(f"{plan}.json") and names.shard_of(name)]
     receipts, stale = {}, []
-    for name, receipt in read_receipts(output, plan, present).items():
-        if present.get(name) != receipt.shard.size:
-            stale += [file for file in (name, names.receipt(name)) if file in present]
-        elif present.get(names.index(name)) == names.index_bytes(receipt.shard.rows, len(plan.columns)):
-            receipts[name] = receipt
-    published = (
-        len(receipts) == len(plan.shards)
-        and {names.MANIFEST, names.CLASSES, names.REJECTS} <= present.keys()
-        and names.INCOMPLETE not in present
-        and all(names.plan_of(name) in (None, plan.id) for name in present)
-    )
-    if not published:
-        mark_incomplete(output)
-        output.delete(stale)
-    return receipts, published
-
-
-def commit(
-    output: Folder,
-    plan: Plan,
-    receipts: Sequence[Receipt],
-    classes: list[str] | None,
-    num_classes: int,
-    passed_over: int,
-) -> Manifest:
-    """Check the books, write the manifest, and only then lift the marker. Repeating any part is harmless."""
-    if read_json(output, names.PLAN, Plan) != plan:
-        raise PrepError(f"Another job overwrote {output.uri} while this one ran. Give each job its own output.")
-    present = sizes(output)
-    for planned, receipt in zip(plan.shards, receipts, strict=True):
-        if present.get(planned.name) != receipt.shard.size:
-            raise PrepError(f"{output.uri}/{planned.name} was built, but is now missing or changed. Run the job again.")
-        assert planned.samples == receipt.shard.rows + len(receipt.account.rejects), planned.name
-    output.delete(name for name in present if TEMPORARY.fullmatch(name) or names.plan_of(name) not in (None, plan.id))
-    hashes = read_row_hashes(output, [receipt.shard for receipt in receipts], len(plan.columns))
-    manifest = make_manifest(plan, receipts, hashes, classes, num_classes, passed_over)
-    rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
-    output.put(names.CLASSES, to_json(classes))
-    output.put(names.REJECTS, b"".join(to_json(reject) + b"\n" for reject in rejects))
-    output.put(names.MANIFEST, to_json(manifest))
-    output.delete([names.INCOMPLETE])
-    return manifest
+    for receipt in read_all(context.output, present, files, Receipt):
+        shard = receipt.shard
+        if present.get(context.place(shard.name)) != shard.size:
+            stale += [context.place(shard.name), names.receipt(shard.name)]
+        elif present.get(names.index(shard.name)) == names.index_bytes(shard.rows, len(context.columns)):
+            receipts[shard.name] = receipt
+    context.output.delete(name for name in stale if name in present)
+    return receipts

@@ -1,32 +1,24 @@
 """Adding up the shards' receipts into the manifest. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 from prep.format.manifest import FORMAT_VERSION, Manifest, data_set_id
-from prep.format.row_hashes import RowHashes, class_sizes, find_duplicates
-from prep.format.shard import Receipt
 from prep.ops.statistics import merge
-from prep.prepare.plan.plan import Plan
+from prep.prepare.execute.count import Counts
+from prep.prepare.target import Target
 
 
-def make_manifest(
-    plan: Plan,
-    receipts: Sequence[Receipt],
-    hashes: RowHashes,
-    classes: list[str] | None,
-    num_classes: int,
-    passed_over: int,
-) -> Manifest:
+def make_manifest(target: Target, counts: Counts, num_classes: int, passed_over: int) -> Manifest:
+    plan, name, receipts = target.plan, target.name, target.receipts
     rejects = [reject for receipt in receipts for reject in receipt.account.rejects]
     shards = [receipt.shard for receipt in receipts]
     figures: Counter[str] = Counter()
     measured = defaultdict(list)
     for receipt in receipts:
         figures.update(receipt.account.figures)
-        for name, statistics in receipt.account.statistics.items():
-            measured[name].append(statistics)
-    duplicates, per_class = find_duplicates(hashes), sorted(class_sizes(hashes)[1].tolist())
+        for field, statistics in receipt.account.statistics.items():
+            measured[field].append(statistics)
+    rows, per_class = sum(shard.rows for shard in shards), sorted(counts.classes[name][1].tolist())
     return Manifest(
         format_version=FORMAT_VERSION,
         id=data_set_id(plan.columns, [shard.checksum for shard in shards]),
@@ -34,17 +26,19 @@ def make_manifest(
         layout=plan.layout,
         versions=plan.versions,
         columns=plan.columns,
-        samples=plan.samples,
-        rows=sum(shard.rows for shard in shards),
+        samples=rows + len(rejects),
+        rows=rows,
         rejects=dict(Counter(reject.reason for reject in rejects)),
         passed_over=passed_over,
         num_classes=num_classes,
-        first_classes=(classes or [])[:4],
-        input_bytes=sum(shard.input_bytes for shard in plan.shards),
+        first_classes=(target.classes or [])[:4],
+        input_bytes=target.input_bytes,
         figures=dict(figures),
-        statistics={name: merge(each) for name, each in measured.items()},
-        duplicates=duplicates.extra_rows,
-        conflicts=int(duplicates.conflicting.sum()),
+        statistics={field: merge(each) for field, each in measured.items()},
+        duplicates=counts.duplicates[name],
+        conflicts=counts.conflicts[name],
         class_sizes=(per_class[0], per_class[len(per_class) // 2], per_class[-1]) if per_class else None,
         shards=shards,
+        plan=plan.id,
+        split=name,
     )

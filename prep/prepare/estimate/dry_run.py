@@ -1,19 +1,22 @@
 """`--dry-run`: estimates as time and money, in words."""
 
-import math
 import time
 
+from prep.errors import PrepError
 from prep.machine import usable_cpus
+from prep.prepare.commit.output import Output
 from prep.prepare.context import Context
 from prep.prepare.estimate.estimate import Estimate, estimate
 from prep.prepare.execute import threads as local_engine
 from prep.prepare.execute.engines import choose_engine
-from prep.prepare.execute.schedule import S3_REQUESTS_PER_SECOND
+from prep.prepare.execute.schedule import S3_REQUESTS_PER_SECOND, copying_seconds
 from prep.prepare.job import Job
-from prep.prepare.plan.scan import Scan, resolve
+from prep.prepare.plan.scan import Scan, Scanner, resolve
+from prep.prepare.plan.survey import Packed
+from prep.prepare.plan.update import Update, plan_update
 from prep.prepare.progress import report
-from prep.sources.ranges import REQUEST_BYTES
-from prep.storage.folder import Folder
+from prep.sources.input import Input
+from prep.storage import open_folder
 from prep.words import counted, printable, size_in_words, some, time_in_words
 
 _SECONDS = 4.0
@@ -23,33 +26,63 @@ _POOL_START_SECONDS = 0.8
 _WRITES_PER_SHARD = 3
 
 
-def dry_run(job: Job, scanned: Scan, root: Folder, listing_seconds: float) -> dict[str, Estimate]:
-    """Print what the job would do, and give the figures by each data set's URI."""
-    splits = resolve(job, scanned, root)
-    starting_cpu = time.process_time()
-    report(printable("The input", *scanned.lines(), ""))
-    estimates, contexts = {}, [split.context for split in splits]
-    for name, split in zip(scanned.splits, splits, strict=True):
-        one = estimate(split.context, split.scan_result, split.recipe, _SECONDS / len(splits))
-        estimates[split.context.output.uri] = one
-        report(_data_set(name or "The data set", scanned, split.scan_result.classes, one))
-    report(_costs(job, contexts, list(estimates.values()), listing_seconds, starting_cpu))
+def dry_run(job: Job, input: Input, uri: str, start: float) -> dict[str, Estimate]:
+    """Print what the job would do, and give the figures by each data set's URI. It began at the time `start`."""
+    output = Output.open(uri, False) if job.update else Output(open_folder(uri), "", {}, 0)
+    scanner = Scanner(job, output, lambda: (local_engine.run_in_threads, "in this process"))
+    scanned: Scan | None
+    copied: list[int] = []
+    if output.own(job.splits):
+        update = plan_update(scanner, input)
+        if not update.changes_rows:
+            report(f"Version {output.number} is up to date: an update would do nothing.")
+            return {}
+        _tell_changes(update)
+        scanned, splits = update.scanned, update.splits(update.scanned)
+        copied = [cut.receipt.shard.size for kept in update.kept.values() for cut in kept.cut]
+    else:
+        scanned = scanner.scan(input, packed := Packed.of(input))
+        splits = resolve(job, output, packed, scanned)
+    listing_seconds, starting_cpu, estimates = time.monotonic() - start, time.process_time(), {}
+    if scanned:
+        report(printable("The input", *scanned.lines(), ""))
+    for split in splits:
+        if scanned and split.result:
+            one = estimates[split.context.output.uri] = estimate(split, split.result, _SECONDS / len(splits))
+            report(
+                _data_set(split.name or ("To convert" if job.update else "The data set"), scanned, split.classes, one)
+            )
+    if splits:
+        contexts = [split.context for split in splits]
+        report(_costs(job, contexts, list(estimates.values()), copied, listing_seconds, starting_cpu))
     report("These are estimates. Nothing was written.")
     return estimates
+
+
+def _tell_changes(update: Update) -> None:
+    lines = [f"An update of version {update.output.number} would change this", *update.lines()]
+    known = update.input.schema and update.input.schema.classes
+    if known and update.scanned and (new := (update.scanned.reading.classes or [])[len(known) :]):
+        lines.append(f"  classes  {'at least ' * bool(update.scanned.survey)}{len(new):,} new: {some(new, len(new))}")
+    try:
+        update.check_removals()
+    except PrepError as error:
+        lines.append(f"  It would stop: {error}")
+    report(printable(*lines, ""))
 
 
 def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) -> str:
     rejected = sum(one.rejects.values())
     reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
     if one.classes is None:
-        classes = "numbered classes, counted when built"
+        classes = f"at least {counted(len(names), 'class')}" if names else "numbered classes, counted when built"
     else:
         classes = counted(one.classes, "class") if one.classes else "no classes"
     classes += f": {some(names, len(names))}" if names else ""
     lines = [
         name,
         f"  layout   {scanned.in_words()}",
-        f"  samples  {one.samples:,} in {counted(one.shards, 'shard')}; {classes}",
+        f"  samples  {'about ' * bool(scanned.survey)}{one.samples:,} in {counted(one.shards, 'shard')}; {classes}",
         f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
         f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} "
         f"({one.bytes / one.input_bytes:.2f}x)",
@@ -63,43 +96,57 @@ def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) 
     return printable(*lines, "")
 
 
-def _costs(job: Job, contexts: list[Context], estimates: list[Estimate], listing: float, starting_cpu: float) -> str:
-    work, tasks, shards, stored = (
-        sum(getattr(e, name) for e in estimates) for name in ("cpu_seconds", "tasks", "shards", "bytes")
+def _costs(
+    job: Job, contexts: list[Context], estimates: list[Estimate], copied: list[int], listing: float, starting_cpu: float
+) -> str:
+    """`copied` are the sizes of the shards that an update would copy."""
+    work, tasks, shards, stored, pieces, slices, requests = (
+        sum(getattr(e, name) for e in estimates)
+        for name in ("cpu_seconds", "tasks", "shards", "bytes", "pieces", "slices", "requests")
     )
-    warming = estimates[0].warm_up_seconds
+    work, tasks, shards = (
+        work + sum(map(copying_seconds, copied)),
+        max(1, tasks + len(copied)),
+        max(1, shards + len(copied)),
+    )
+    warming = estimates[0].warm_up_seconds if estimates else 0
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
-    puts = _WRITES_PER_SHARD * shards + 8 * len(estimates)
+    puts = (
+        (_WRITES_PER_SHARD + 2 * (job.update or job.overwrite)) * shards
+        + _WRITES_PER_SHARD * pieces
+        + 16 * len(contexts)
+    )
+    gets = requests * reading + (slices + len(copied)) * writing
     engine = choose_engine(job.engine)
     on_ray, starting = engine in ("cluster", "embedded"), _POOL_START_SECONDS * (engine == "pool")
-    gets = sum(
-        math.ceil(e.input_bytes / REQUEST_BYTES) if not on_ray and local_engine.sweeps(context) else e.requests
-        for context, e in zip(contexts, estimates, strict=True)
-    )
 
     def wall(cpus: int, ray: bool) -> float:
         return (
             listing
             + warming
             + (_RAY_START_SECONDS if ray else starting)
-            + max(work / min(cpus, tasks if ray else shards), gets * reading / S3_REQUESTS_PER_SECOND)
+            + max(work / min(cpus, tasks if ray else shards), gets / S3_REQUESTS_PER_SECOND)
         )
 
-    here = local_engine.threads(contexts) if engine == "local" else usable_cpus()
+    here = (
+        local_engine.threads(all(c.kernel.threaded and c.worth_sharing for c in contexts))
+        if engine == "local"
+        else usable_cpus()
+    )
     cluster, prices = wall(job.cpus, True), job.prices
     cpu = starting_cpu + warming + work + (_RAY_START_CPU_SECONDS if on_ray else here * starting)
     machines = min(job.cpus, tasks) * (cluster - listing) / 3600 * prices.cpu_hour
-    requests = (gets * reading * prices.thousand_gets + puts * writing * prices.thousand_puts) / 1000
-    s3 = f"{gets * reading:,} GETs and {puts * writing:,} PUTs" if reading or writing else "none"
-    if not reading:
-        s3 += f" (from S3, it would take {gets:,} GETs: ${gets * prices.thousand_gets / 1000:.2f})"
+    fees = (gets * prices.thousand_gets + puts * writing * prices.thousand_puts) / 1000
+    s3 = f"{gets:,} GETs and {puts * writing:,} PUTs" if reading or writing else "none"
+    if not reading and requests:
+        s3 += f" (from S3, it would take {requests:,} GETs: ${requests * prices.thousand_gets / 1000:.2f})"
     return "\n".join(
         [
             f"CPU time   {time_in_words(cpu)}",
             f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; "
             f"{time_in_words(cluster)} on {job.cpus} CPUs",
             f"S3         {s3}",
-            f"cost       ${machines + requests:.2f}: ${machines:.2f} for CPUs and ${requests:.2f} for requests; "
+            f"cost       ${machines + fees:.2f}: ${machines:.2f} for CPUs and ${fees:.2f} for requests; "
             f"then ${stored / 1e9 * prices.gb_month:.2f} a month to store on S3",
             f"prices     ${prices.cpu_hour:g} a CPU hour, ${prices.thousand_gets:g} for 1,000 GETs, "
             f"${prices.thousand_puts:g} for 1,000 PUTs, ${prices.gb_month:g} a GB month (see --prices.* in --help)",

@@ -1,5 +1,6 @@
 """What a job would make and cost, from a small random sample. Nothing is written."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,14 +14,17 @@ from prep import seeded
 from prep.errors import Reject
 from prep.format.figures import psnr
 from prep.format.shard import describe_shard
-from prep.kernels import Recipe
 from prep.kernels.images import Images
 from prep.ops.jpeg import decode_jpeg
 from prep.prepare.context import Context
 from prep.prepare.execute.rows import Rows
-from prep.prepare.plan.assign_shards import assign_shards, mean_size, rows_per_shard, run_length
-from prep.prepare.plan.plan import count_requests
+from prep.prepare.execute.schedule import copying_seconds
+from prep.prepare.passes import count_requests, rows_in_a_batch
+from prep.prepare.plan.assign_shards import MOST_ROWS, SHARD_BYTES, cut_batches, mean_size, share_of
+from prep.prepare.plan.merges import FEWEST_PIECES
+from prep.prepare.plan.scan import Split
 from prep.sources.labels import has_labels
+from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult
 
@@ -46,6 +50,11 @@ class Estimate:
     shards: int
     tasks: int
     requests: int
+    """To read the input."""
+    pieces: int
+    """That packed input is converted into first."""
+    slices: int
+    """Of those, each of which a merge reads with one request."""
     input_bytes: float
     tried: int
     rejects: dict[str, int]
@@ -57,14 +66,10 @@ class Estimate:
     encodings: list[Encoding]
 
 
-def estimate(context: Context, result: ScanResult, recipe: Recipe, seconds: float) -> Estimate:
+def estimate(split: Split, result: ScanResult, seconds: float) -> Estimate:
     """Tries samples for about `seconds`, through the code that builds shards."""
-    count = len(result.samples)
-    shard_rows = recipe["shard_rows"] or rows_per_shard(result, context.kernel)
-    shards = tasks = -(-count // shard_rows)
-    if result.in_blocks:
-        blocks = [block for _, _, block in assign_shards(result, shard_rows, None)]
-        shards, tasks = len(blocks), blocks.count("") + len(set(blocks) - {""})
+    context = split.context
+    count = context.samples
     rejects: Counter[str] = Counter()
     measured = []
     kept: list[tuple[float, Sample]] = []
@@ -84,22 +89,46 @@ def estimate(context: Context, result: ScanResult, recipe: Recipe, seconds: floa
             break
     sizes, stored, converting = np.concatenate(measured).T
     mean = mean_size(result)
-    size = count * _projected(sizes, stored, mean) + 700 * shards
+    size = count * _projected(sizes, stored, mean)
+    shards, tasks, pieces, requests = _layout(split, result, size)
+    size += 700 * shards
     cpu = count * (_projected(sizes, converting, mean) + max(0, shared) / len(sizes)) + size * _WRITE_SECONDS_PER_BYTE
     return Estimate(
         samples=count,
-        classes=len(result.classes) if result.classes else None if has_labels(result) else 0,
+        classes=(len(result.classes) if result.classes and not split.by_files else None) if has_labels(result) else 0,
         shards=shards,
         tasks=tasks,
-        requests=count_requests(result.samples, run_length(result, shard_rows, recipe["order"] == "mixed")),
+        requests=requests,
+        pieces=pieces,
+        slices=shards * min(pieces, FEWEST_PIECES),
         input_bytes=count * mean,
         tried=len(sizes),
         rejects=dict(rejects),
         bytes=size,
-        cpu_seconds=cpu + shards * fixed,
+        cpu_seconds=cpu + shards * fixed + copying_seconds(int(size)) * bool(pieces),
         warm_up_seconds=warm_up,
-        encodings=_encodings(context.kernel, kept, result, 0.4 * seconds) if isinstance(context.kernel, Images) else [],
+        encodings=_encodings(context.kernel, kept, result, count, 0.4 * seconds)
+        if isinstance(context.kernel, Images)
+        else [],
     )
+
+
+def _layout(split: Split, result: ScanResult, size: float) -> tuple[int, int, int, int]:
+    """For rows of this size in all, the shards, the tasks that convert, their pieces, and their requests."""
+    count, asked = split.context.samples, split.recipe["shard_rows"]
+    merged = -(-count // asked) if asked else max(1, round(size / share_of(size)), -(-count // MOST_ROWS))
+    if split.by_files:
+        input_bytes = count * mean_size(result)
+        units = math.ceil(input_bytes / share_of(input_bytes))
+        pieces = max(units, math.ceil(size / SHARD_BYTES), merged if asked else 0)
+        return merged, units, pieces, units + int(input_bytes // REQUEST_BYTES)
+    rows, as_pieces = rows_in_a_batch(split, result)
+    batches = tasks = -(-count // rows)
+    if result.in_blocks:
+        blocks = [block for _, block in cut_batches(result, rows, None)]
+        batches, tasks = len(blocks), blocks.count("") + len(set(blocks) - {""})
+    requests = max(batches, count_requests(result.samples))
+    return (merged, tasks, batches, requests) if as_pieces else (batches, tasks, 0, requests)
 
 
 def _rounds(result: ScanResult) -> Iterator[NDArray[np.int64]]:
@@ -131,9 +160,9 @@ def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]]
         rows.add(sample)
         each.append((sizes[sample.row], rows.stored_bytes(sample.row), time.thread_time() - began))
         tried.append((sizes[sample.row], sample))
-    describe_shard("", rows.encode(""), context.columns)
+    describe_shard("", rows.shard(""), context.columns)
     began = time.process_time()
-    describe_shard("", Rows(context, samples).encode(""), context.columns)
+    describe_shard("", Rows(context, samples).shard(""), context.columns)
     fixed = time.process_time() - began
     return tried, np.array(each), Counter(reject.reason for reject in rows.rejects), 2 * fixed
 
@@ -144,7 +173,9 @@ def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:
     return float(max(values.mean() / 4, values.mean() + slope * (mean - sizes.mean())))
 
 
-def _encodings(kernel: Images, tried: list[tuple[float, Sample]], result: ScanResult, seconds: float) -> list[Encoding]:
+def _encodings(
+    kernel: Images, tried: list[tuple[float, Sample]], result: ScanResult, count: int, seconds: float
+) -> list[Encoding]:
     kernels = {"raw": replace(kernel, encoding="raw", quality=Images.quality)} | {
         f"jpeg {quality}": replace(kernel, encoding="jpeg", dtype="uint8", quality=quality)
         for quality in sorted({*QUALITIES, kernel.quality})
@@ -170,7 +201,7 @@ def _encodings(kernel: Images, tried: list[tuple[float, Sample]], result: ScanRe
     return [
         Encoding(
             name,
-            len(result.samples) * _projected(sizes, stored, mean_size(result)),
+            count * _projected(sizes, stored, mean_size(result)),
             psnr(figures[name]),
             float(np.median(times)),
         )

@@ -2,22 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from prep.format.shard import Receipt
 from prep.machine import usable_cpus
-from prep.prepare.context import Context
 from prep.prepare.execute import threads as local_engine
 from prep.prepare.execute.signals import ctrl_c_held
-from prep.prepare.execute.task import Task
+from prep.prepare.execute.task import RunPhase
 from prep.words import counted
 
 Engine = Literal["cluster", "embedded", "pool", "local"]
-
-RunTasks = Callable[[Sequence[Context], Sequence[Task]], Generator[tuple[int, Receipt]]]
-"""Gives each shard's context and receipt, as it is finished. Closing the generator stops the work."""
 
 
 def choose_engine(flag: str) -> Engine:
@@ -37,7 +32,7 @@ def _cluster_named() -> bool:
 
 
 @contextmanager
-def started(engine: Engine, kernel: bytes) -> Iterator[tuple[RunTasks, str]]:
+def started(engine: Engine, kernel: bytes) -> Iterator[tuple[RunPhase, str]]:
     """Yields the engine's way to run tasks, and where that is, in words. Whatever it starts, it stops on exit.
 
     Workers on this machine get ready for the serialised `kernel` in the background.

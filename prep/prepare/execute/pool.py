@@ -2,21 +2,19 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import lru_cache, partial
+from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from prep.errors import PrepError
-from prep.format.shard import Receipt
 from prep.machine import usable_cpus, usable_memory
-from prep.prepare.context import Context
-from prep.prepare.execute.crashes import build_watched, keys_in_hand, watched
-from prep.prepare.execute.schedule import total_seconds
-from prep.prepare.execute.task import Fetched, Task, build_shard
-from prep.prepare.execute.threads import Step, run_steps, shard_steps, swept, worth_sharing
+from prep.prepare.execute.crashes import keys_in_hand, watched
+from prep.prepare.execute.task import Phase, Step, Task, results_of
+from prep.prepare.execute.threads import run_steps
 from prep.prepare.progress import is_quiet
 from prep.processes import start_pool, warm_up
 from prep.serialise import deserialise, serialise
@@ -35,7 +33,7 @@ class Pool(ExitStack):
 
     def __init__(self, kernel: bytes) -> None:
         super().__init__()
-        self.size, self._kernel = pool_size(), kernel
+        self.size, self._kernel, self._phases = pool_size(), kernel, count()
 
     def __enter__(self) -> Self:
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="prep-pool-")))
@@ -46,31 +44,32 @@ class Pool(ExitStack):
         self.callback(self._executor.shutdown, kill_workers=True)
         return self
 
-    def run(self, contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
-        """A worker reads and builds a whole task. One that would leave the others idle is read here, and shared."""
-        (self._folder / "contexts").write_bytes(serialise(contexts))
-        most = total_seconds(contexts, tasks) * max(0.2, 1.2 / self.size)
-        steps: list[Step] = []
-        for task in swept(contexts, tasks):
-            context = contexts[task.context]
-            if len(task.shards) > 1 and total_seconds(contexts, [task]) > most and worth_sharing(context):
-                steps += shard_steps(context, task, partial(self._call, _build_fetched, task.context))
+    def run(self, phase: Phase) -> Generator[Any]:
+        """A worker does a whole task. One that would leave the others idle is read here, and its steps are shared."""
+        (shared := self._folder / f"phase-{next(self._phases)}").write_bytes(serialise(phase.shared))
+        most = sum(task.seconds for task in phase.tasks) * max(0.2, 1.2 / self.size)
+
+        def steps(task: Task) -> Iterator[object]:
+            if task.divisible and task.seconds > most:
+                yield from task.steps(phase.shared, False)
             else:
-                steps.append((task.context, partial(self._call, _build_task, task)))
+                yield from self._call(_do_task, shared, task)
+
         try:
-            yield from run_steps(contexts, steps, self.size + 1)
+            yield from run_steps(phase, steps, lambda step: self._call(_do_step, shared, step.fetched()), self.size + 1)
         except BrokenProcessPool:
             self._executor.shutdown(kill_workers=True)
             keys = ", ".join(sorted(filter(None, keys_in_hand(self._folder / "keys")))) or "no sample"
             raise PrepError(
                 f"A worker process died while the pool was working on {keys}. "
-                "If one sample is named each time, it crashes the decoder: remove it and pass --overwrite. "
+                "If one sample is named each time, it crashes the decoder: remove it and pass --update. "
                 "Otherwise this machine may be short of memory, and the same command resumes."
             ) from None
 
-    def _call(self, function: Callable[..., list[Receipt]], *arguments: object) -> list[Receipt]:
+    def _call[T](self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            return self._executor.submit(function, self._folder, *arguments).result()
+            result: T = self._executor.submit(function, *arguments).result()
+            return result
         except PrepError as error:
             raise error from None  # Without the worker's traceback.
 
@@ -81,16 +80,16 @@ def _start(quiet: bool, kernel: bytes) -> None:
     warm_up(kernel)
 
 
-@cache
-def _contexts(folder: Path) -> list[Context]:
-    return deserialise((folder / "contexts").read_bytes())
+@lru_cache(maxsize=1)
+def _loaded(shared: Path) -> Any:
+    return deserialise(shared.read_bytes())
 
 
-def _build_task(folder: Path, task: Task) -> list[Receipt]:
-    return build_watched(_contexts(folder)[task.context], task.shards, folder / "keys")
+def _do_task(shared: Path, task: Task) -> list[object]:
+    with watched(shared.with_name("keys"), task.name) as starting:
+        return results_of(task, _loaded(shared), starting, retried=False)
 
 
-def _build_fetched(folder: Path, number: int, shard: Fetched) -> list[Receipt]:
-    context = _contexts(folder)[number]
-    with watched(folder / "keys", [shard.name], context.input.uri) as starting:
-        return [build_shard(context, shard, starting)]
+def _do_step(shared: Path, step: Step) -> object:
+    with watched(shared.with_name("keys"), step.name) as starting:
+        return step.run(_loaded(shared), starting)

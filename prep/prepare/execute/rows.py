@@ -1,22 +1,29 @@
-"""From a shard's samples to its bytes. No I/O."""
+"""From a batch's samples to the bytes of a shard or a piece. No I/O."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from prep.errors import Reject, Unusable
 from prep.fields import KEY, LABEL
+from prep.fields.field import Encoded
+from prep.format.piece import as_names, piece_schema, write_piece
 from prep.format.shard import Account, Rejected, write_shard
 from prep.kernels import Row
+from prep.ops.stored_values import Numbers
 from prep.prepare.context import Context
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
 from prep.storage.folder import Bytes
 
+Values = Mapping[str, Sequence[Encoded]]
+
 
 class Rows:
-    """One shard's rows, gathered as its samples arrive. They keep their order unless they have `positions`."""
+    """One batch's rows, gathered as its samples arrive. They keep their order unless they have `positions`."""
 
     def __init__(self, context: Context, samples: Samples) -> None:
         self._context, self._samples = context, samples
@@ -56,21 +63,53 @@ class Rows:
         passed = [column[row].as_py() for column in self._samples.passthrough.values()]
         return sum(4 + len(v) if isinstance(v, str | bytes) else np.asarray(v).nbytes for v in (*made, key, *passed))
 
-    def encode(self, name: str) -> Bytes:
-        """The file of that name, which lasts until this thread encodes another."""
-        columns, kernel = self._context.columns, self._context.kernel
+    def shard(self, name: str) -> Bytes:
+        """The file of that name, which lasts until this thread makes another."""
+        values = self._values()
+        account = account_of(self._context, values, self.rejects, dict(self._figures))
+        return write_shard(name, self._context.columns, self._sizes(values), partial(self._arrays, values), account)
+
+    def piece(self, name: str, classes: list[str] | None) -> Bytes:
+        """As `shard`. With `classes`, labels are stored as those names."""
+        values, columns = self._values(), self._context.columns
+        schema, names = piece_schema(columns, bool(classes)), pa.array(classes or [], pa.string())
+
+        def batch(rows: slice) -> pa.RecordBatch:
+            arrays = zip(columns, self._arrays(values, rows), strict=True)
+            named = [as_names(own, names) if classes and c.name == LABEL.name else own for c, own in arrays]
+            return pa.record_batch([own.cast(field.type) for own, field in zip(named, schema, strict=True)], schema)
+
+        counts = Counter(values[LABEL.name] if LABEL in columns else ())
+        labels = {classes[label] if classes else str(label): count for label, count in counts.items() if label >= 0}
+        sizes = self._sizes(values)
+        return write_piece(
+            name, len(sizes), int(sizes.sum()), batch, self.rejects, dict(self._figures), labels, bool(classes)
+        )
+
+    def _values(self) -> dict[str, Sequence[Encoded]]:
+        """By column, in the stored order."""
         kept = [position for position, row in enumerate(self._rows) if row is not None]
-        rows, names = np.argsort(self._positions)[kept], [*(c.name for c in kernel.columns()), LABEL.name, KEY.name]
+        rows = np.argsort(self._positions)[kept]
+        names = [*(column.name for column in self._context.kernel.columns()), LABEL.name, KEY.name]
         made = list(zip(names, zip(*filter(None, self._rows), strict=True), strict=False))
         # A label that the kernel made beats one that came with the sample.
         values = dict(reversed(made)) | {n: v.take(rows).to_pylist() for n, v in self._samples.passthrough.items()}
-        values = {column.name: values.get(column.name, ()) for column in columns}
-        account = Account(
-            rejects=self.rejects,
-            figures=dict(self._figures),
-            num_classes=max(-1, max(values[LABEL.name], default=-1)) + 1 if LABEL in columns else 0,
-            statistics=kernel.statistics(values)
-            | {n: s for c in columns if kept for n, s in c.statistics(values[c.name]).items()},
-            content_columns=len(kernel.columns()),
-        )
-        return write_shard(name, columns, list(values.values()), account)
+        return {column.name: values.get(column.name, ()) for column in self._context.columns}
+
+    def _sizes(self, values: Values) -> Numbers:
+        return np.sum([column.stored_bytes(values[column.name]) for column in self._context.columns], 0, np.int64)
+
+    def _arrays(self, values: Values, rows: slice) -> list[pa.Array]:
+        return [column.to_arrow(values[column.name][rows]) for column in self._context.columns]
+
+
+def account_of(context: Context, values: Values, rejects: list[Rejected], figures: dict[str, int]) -> Account:
+    columns, kernel = context.columns, context.kernel
+    of_fields = {n: s for c in columns if len(values[KEY.name]) for n, s in c.statistics(values[c.name]).items()}
+    return Account(
+        rejects=rejects,
+        figures=figures,
+        num_classes=max(-1, max(values[LABEL.name], default=-1)) + 1 if LABEL in columns else 0,
+        statistics=kernel.statistics(values) | of_fields,
+        content_columns=len(kernel.columns()),
+    )

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from prep.prepare.context import Context
+from prep.prepare.execute.build import Batch, BuildBatches
 from prep.prepare.execute.task import Task
-from prep.prepare.plan.plan import Planned
 
 S3_REQUESTS_PER_SECOND = 5500
 """What S3 serves under one prefix, until it splits that prefix."""
@@ -20,39 +20,47 @@ _VCPUS_PER_CORE = 2
 MOST_CPUS = 1024
 """Ray Data polls every task in flight, so a driver can't feed many more."""
 
+_COPY_SECONDS_PER_BYTE = 3e-9
 _SHARD_SECONDS = 0.005
 _LEAST_TASK_SECONDS = 0.1
 """Ray Data spends about 10 ms of the driver's time on a task, so tiny shards share one."""
 
 
-def cpu_seconds(context: Context, shard: Planned) -> float:
-    fetching = shard.requests * _REQUEST_SECONDS if context.input.remote else 0
-    return _SHARD_SECONDS + fetching + shard.samples * context.kernel.seconds(shard.input_bytes / shard.samples)
+def converting_seconds(context: Context, samples: float, input_bytes: int, requests: int) -> float:
+    fetching = requests * _REQUEST_SECONDS if context.input.remote else 0
+    return _SHARD_SECONDS + fetching + samples * context.kernel.seconds(input_bytes / max(1, samples))
 
 
-def make_tasks(number: int, context: Context, shards: Sequence[Planned]) -> list[Task]:
-    """Shards of one block share a task, and so do tiny ones where there are many."""
-    tasks: list[Task] = []
-    seconds = 0.0
-    for shard in shards:
-        last = tasks[-1].shards if tasks else []
-        small = seconds < _LEAST_TASK_SECONDS and len(last) < len(shards) // 64
-        if not last or last[-1].block != shard.block or not (shard.block or small):
-            tasks.append(Task(number, []))
-            seconds = 0.0
-        tasks[-1].shards.append(shard)
-        seconds += cpu_seconds(context, shard)
-    return tasks
+def copying_seconds(size: int) -> float:
+    return _SHARD_SECONDS + size * _COPY_SECONDS_PER_BYTE
 
 
-def total_seconds(contexts: Sequence[Context], tasks: Sequence[Task]) -> float:
-    return sum(cpu_seconds(contexts[task.context], shard) for task in tasks for shard in task.shards)
+def batch_tasks(number: int, context: Context, batches: Sequence[Batch]) -> list[BuildBatches]:
+    """Batches of one block share a task, and so do tiny ones where there are many."""
+    groups: list[list[Batch]] = []
+    seconds: list[float] = []
+    for batch in batches:
+        small = bool(groups) and seconds[-1] < _LEAST_TASK_SECONDS and len(groups[-1]) < len(batches) // 64
+        if not groups or groups[-1][-1].block != batch.block or not (batch.block or small):
+            groups.append([])
+            seconds.append(0)
+        groups[-1].append(batch)
+        seconds[-1] += converting_seconds(context, batch.samples, batch.input_bytes, batch.requests)
+    return [
+        BuildBatches(
+            number,
+            group,
+            own,
+            context.input.remote * sum(batch.requests for batch in group),
+            len(group) > 1 and context.worth_sharing,
+        )
+        for group, own in zip(groups, seconds, strict=True)
+    ]
 
 
-def useful_cpus(contexts: Sequence[Context], tasks: Sequence[Task]) -> int:
+def useful_cpus(tasks: Sequence[Task]) -> int:
     """One for each task, but no more than twice what S3's request rate can feed."""
-    requests = sum(shard.requests for task in tasks if contexts[task.context].input.remote for shard in task.shards)
-    if not requests:
+    if not (requests := sum(task.requests for task in tasks)):
         return min(len(tasks), MOST_CPUS)
-    busy = max(_VCPUS_PER_CORE * total_seconds(contexts, tasks), requests * _WAITING_SECONDS)
+    busy = max(_VCPUS_PER_CORE * sum(task.seconds for task in tasks), requests * _WAITING_SECONDS)
     return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))

@@ -1,93 +1,84 @@
 """Running tasks in this process. Decoding, resizing and encoding release the interpreter lock, so threads do."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed, wait
-from functools import partial
-from itertools import groupby, zip_longest
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import Any
 
-from prep.format.shard import Receipt
 from prep.machine import usable_cpus
-from prep.prepare.context import Context
-from prep.prepare.execute.task import Fetched, Task, build_shard, check_worker, fetch_shards
-
-Step = tuple[int, Callable[[], list[Receipt]]]
-"""The number of a context, and a call that builds some of its shards."""
+from prep.prepare.execute.task import Phase, Step, Task, check_worker
 
 _MOST_THREADS = 4
 """Each holds a shard in memory, and the lock is held for about a tenth of a small image's time."""
-_ALL_PYTHON_SECONDS = 30e-6
-"""A sample as quick as an MNIST digit takes longer to hand to another thread or process than to convert."""
-_SWEEP_BYTES = 256 << 20
-"""Below this, mixing cuts the input into runs so short that requests cost more than decoding."""
+_DONE = object()
 
 
-def worth_sharing(context: Context) -> bool:
-    return context.kernel.seconds(context.sample_bytes) > _ALL_PYTHON_SECONDS
+def threads(threaded: bool) -> int:
+    return min(_MOST_THREADS, usable_cpus()) if threaded else 1
 
 
-def threads(contexts: Sequence[Context]) -> int:
-    gains = all(context.kernel.threaded and worth_sharing(context) for context in contexts)
-    return min(_MOST_THREADS, usable_cpus()) if gains else 1
-
-
-def sweeps(context: Context) -> bool:
-    """Whether the input is small, packed and on S3, and so is read front to back in a few large requests."""
-    return context.input.remote and context.in_runs and context.samples * context.sample_bytes <= _SWEEP_BYTES
-
-
-def swept(contexts: Sequence[Context], tasks: Sequence[Task]) -> Iterator[Task]:
-    """The tasks, with those of each input that `sweeps` joined into one."""
-    for number, own in groupby(tasks, lambda task: task.context):
-        if sweeps(contexts[number]):
-            yield Task(number, [shard for task in own for shard in task.shards])
-        else:
-            yield from own
-
-
-def run_in_threads(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
-    stopping, count = threading.Event(), threads(contexts)
+def run_in_threads(phase: Phase) -> Generator[Any]:
+    stopping = threading.Event()
 
     def starting(key: str) -> None:
         if stopping.is_set():
             raise CancelledError
 
-    def build(context: Context, shard: Fetched) -> list[Receipt]:
-        return [build_shard(context, shard, starting)]
+    def take(step: Step) -> object:
+        return step.run(phase.shared, starting)
 
-    each = [shard_steps(c := contexts[task.context], task, partial(build, c)) for task in swept(contexts, tasks)]
-    # As many tasks as there are threads take turns, so that no thread waits for another's stream.
-    turns = (turn for i in range(0, len(each), count) for turn in zip_longest(*each[i : i + count]))
-    return run_steps(contexts, [step for turn in turns for step in turn if step], count, stopping.set, linger=5)
-
-
-def shard_steps(context: Context, task: Task, build: Callable[[Fetched], list[Receipt]]) -> list[Step]:
-    """A step for each shard. They take turns to read the task's input, so that all can work on one gzip stream."""
-    shards, lock, left = fetch_shards(context, task.shards), threading.Lock(), len(task.shards)
-
-    def step() -> list[Receipt]:
-        nonlocal left
-        with lock:
-            shard = next(shards, None)  # There is none after another thread has met an error.
-            if not (left := left - 1):
-                shards.close()  # Lets go of its file and buffers.
-        return build(shard) if shard else []
-
-    return [(task.context, step)] * len(task.shards)
+    return run_steps(phase, lambda task: task.steps(phase.shared, False), take, threads(phase.threaded), stopping, 5)
 
 
 def run_steps(
-    contexts: Sequence[Context], steps: Sequence[Step], count: int, stop: Callable[[], object] = int, linger: float = 0
-) -> Generator[tuple[int, Receipt]]:
-    """Take the steps in `count` threads. At the end, call `stop`, and wait up to `linger` seconds for any under way."""
-    for number in {number for number, _ in steps}:
-        check_worker(contexts[number], "This machine")
+    phase: Phase,
+    steps: Callable[[Task], Iterator[object]],
+    take: Callable[[Step], object],
+    count: int,
+    stopping: threading.Event | None = None,
+    linger: float = 0,
+) -> Generator[Any]:
+    """Each of `count` threads does whole tasks, and at last helps with those that remain, such as one gzip stream.
+
+    At the end `stopping` is set, and any steps that are under way are given `linger` seconds.
+    """
+    for needs in phase.needs:
+        check_worker(needs, "This machine")
+    stopping = stopping or threading.Event()
+    waiting, results = deque(phase.tasks), SimpleQueue[object]()
+    begun: dict[Iterator[object], threading.Lock] = {}
+    choosing = threading.Lock()
+
+    def work() -> None:
+        while not stopping.is_set():
+            with choosing:
+                if waiting:
+                    begun[own := steps(waiting.popleft())] = lock = threading.Lock()
+                elif begun:
+                    own, lock = min(begun.items(), key=lambda item: item[1].locked())
+                else:
+                    return
+            while not stopping.is_set():
+                with lock:
+                    step = next(own, _DONE)
+                if step is _DONE:
+                    break
+                results.put(take(step) if isinstance(step, Step) else step)
+            with choosing:
+                begun.pop(own, None)
+
     pool = ThreadPoolExecutor(count)
-    futures = {pool.submit(step): number for number, step in steps}
+    futures = [pool.submit(work) for _ in range(count)]
+    for future in futures:
+        future.add_done_callback(results.put)
     try:
-        for future in as_completed(futures):
-            yield from ((futures[future], receipt) for receipt in future.result())
+        for _ in futures:
+            while not any((result := results.get()) is future for future in futures):
+                yield result
+            result.result()  # type: ignore[attr-defined]
     finally:
-        stop()
-        pool.shutdown(wait=False, cancel_futures=True)
-        wait([future for future in futures if future.running()], linger)  # One may be sitting out an outage.
+        stopping.set()
+        pool.shutdown(wait=False)
+        wait(futures, linger)  # One may be sitting out an outage.

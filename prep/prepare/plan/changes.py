@@ -1,6 +1,7 @@
 """How a job differs from the one that planned its output."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,13 +9,42 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.fields import Field
 from prep.kernels import Recipe
-from prep.prepare.plan.plan import Plan, content_of, fingerprint, load_inputs
+from prep.prepare.plan.plan import Plan, fingerprint, load_inputs
 from prep.sources.layout import Layout
-from prep.sources.source import ScanResult
 from prep.storage.folder import Folder
 from prep.words import some
 
 _REMEDY = "Choose another output, or pass --overwrite."
+
+
+class Difference(NamedTuple):
+    """The names of input files."""
+
+    added: pa.ChunkedArray
+    removed: pa.ChunkedArray
+    changed: pa.ChunkedArray
+
+    @classmethod
+    def since(cls, output: Folder, plan: Plan, inputs: pa.Table) -> Difference:
+        if fingerprint(inputs) == plan.inputs:
+            return cls(*[inputs["file"][:0]] * 3)
+        both = load_inputs(output, plan).join(inputs, "file", join_type="full outer", right_suffix="_now")
+        changed = pc.or_(*(pc.not_equal(both[name], both[f"{name}_now"]) for name in ("size", "version")))
+        return cls(*map(both["file"].filter, (pc.is_null(both["size"]), pc.is_null(both["size_now"]), changed)))
+
+    def __bool__(self) -> bool:
+        return any(map(len, self))
+
+    def __str__(self) -> str:
+        firsts = {kind: files.sort()[:3].to_pylist() for kind, files in self._asdict().items() if len(files)}
+        return "; ".join(f"{kind} {some(names, len(getattr(self, kind)))}" for kind, names in firsts.items())
+
+
+def changed_input(output: Folder, how: object) -> PrepError:
+    return PrepError(
+        f"The input is no longer what {output.uri} was planned from: {how}. "
+        "To follow it, pass --update. Otherwise restore it, choose another output, or pass --overwrite."
+    )
 
 
 def check_recipe(output: Folder, saved: Recipe, asked: Recipe) -> None:
@@ -30,25 +60,35 @@ def check_recipe(output: Folder, saved: Recipe, asked: Recipe) -> None:
         raise PrepError(f"{output.uri} was built with {then}, but this job asks for {now}. {_REMEDY}")
 
 
-def check_input(output: Folder, plan: Plan, result: ScanResult, layout: Recipe) -> None:
+def check_files(output: Folder, plan: Plan, inputs: pa.Table) -> None:
+    if difference := Difference.since(output, plan, inputs):
+        raise changed_input(output, difference)
+
+
+def other_layout(output: Folder, plan: Plan, now: Layout) -> PrepError:
+    flags = replace(Layout(**plan.recipe["layout"]), layout=plan.layout).flags()
+    return PrepError(
+        f"{output.uri} was built with {flags}, but this job reads {now.flags() or 'what it detects'}. "
+        "Choose another output, or pass --update or --overwrite."
+    )
+
+
+def check_input(output: Folder, plan: Plan, inputs: pa.Table, content: str, layout: Recipe) -> None:
     """Raise if the samples are not those of the plan, naming the flags or the files that have changed."""
     then, now = (Layout(**own) for own in (plan.recipe["layout"], layout))
-    same_files = fingerprint(result.inputs) == plan.inputs
+    same_files = fingerprint(inputs) == plan.inputs
     if plan.content:
-        same = content_of(result) == plan.content and plan.layout == now.layout
+        same = content == plan.content and plan.layout == now.layout
     else:  # Only the settings that the plan names can be compared.
         same = plan.layout == now.layout and all(getattr(now, n) == own for n, own in then.stated().items())
     if not same and then != now and (same_files or (plan.layout, then.exclude) != (now.layout, now.exclude)):
-        flags = replace(then, layout=plan.layout).flags()
-        raise PrepError(f"{output.uri} was built with {flags}, but this job reads {now.flags()}. {_REMEDY}")
+        raise other_layout(output, plan, now)
     if not same and same_files:
-        raise PrepError(f"{output.uri} was built with other classes or splits than this job finds. {_REMEDY}")
-    if not same_files:
         raise PrepError(
-            f"The input is no longer what {output.uri} was planned from: "
-            f"{_differences(pa.concat_tables(load_inputs(output, plan)), result.inputs)}. "
-            "Restore it, choose another output, or pass --overwrite."
+            f"{output.uri} was built with other classes or splits than this job finds. "
+            "Choose another output, or pass --update or --overwrite."
         )
+    check_files(output, plan, inputs)
 
 
 def check_columns(output: Folder, saved: tuple[Field, ...], asked: tuple[Field, ...]) -> None:
@@ -56,16 +96,3 @@ def check_columns(output: Folder, saved: tuple[Field, ...], asked: tuple[Field, 
     if saved != asked:
         then, now = (", ".join(str(c) for c in a if c not in b) for a, b in ((saved, asked), (asked, saved)))
         raise PrepError(f"{output.uri} was planned with {then or 'other columns'}, but this job finds {now}. {_REMEDY}")
-
-
-def _differences(before: pa.Table, after: pa.Table) -> str:
-    both = before.join(after, "file", join_type="full outer", right_suffix="_now")
-    kinds = {
-        "added": pc.is_null(both["size"]),
-        "removed": pc.is_null(both["size_now"]),
-        "changed": pc.or_(*(pc.not_equal(both[name], both[f"{name}_now"]) for name in ("size", "version"))),
-    }
-    differing = {kind: both["file"].filter(mask) for kind, mask in kinds.items()}
-    return "; ".join(
-        f"{kind} {some(files.sort()[:3].to_pylist(), len(files))}" for kind, files in differing.items() if len(files)
-    )

@@ -1,43 +1,56 @@
-"""From a job to its samples: everything that is decided before the output is touched."""
+"""From a job to its samples and its kernel: everything that is decided before anything is converted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject, Unusable
-from prep.fields import KEY, LABEL
+from prep.fields import KEY, LABEL, AnyField
 from prep.format.agreement import SplitSchema, hash_classes
-from prep.format.manifest import numbered_classes, read_class_names, read_manifest
+from prep.format.manifest import checksum, numbered_classes, read_class_names, to_json
+from prep.format.versions import open_version
 from prep.kernels import Recipe, Resolved
+from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.context import Context
-from prep.prepare.execute.rows import Rows
+from prep.prepare.execute.task import StartEngine
 from prep.prepare.job import Job
+from prep.prepare.plan import survey as surveys
 from prep.prepare.plan.assign_shards import mean_size
-from prep.prepare.plan.plan import versions
+from prep.prepare.plan.plan import BY_FILES, content_of, fingerprint, versions
+from prep.prepare.plan.sift import Hashes, part_hashes
+from prep.prepare.plan.survey import Packed, Survey, estimated
+from prep.prepare.work import work_folder
 from prep.records import Record
 from prep.serialise import serialise
 from prep.sources.advice import decide, examples
-from prep.sources.input import Input
+from prep.sources.input import Input, find_inputs
 from prep.sources.layout import Layout
 from prep.sources.reading import Reading
+from prep.sources.schema import NotSeen
 from prep.sources.source import ScanResult, Source
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder
 from prep.words import counted
 
 _FIRST_SAMPLES = 100
-_TRIED = 12
 
 
 @dataclass(frozen=True)
 class Scan:
-    folder: Folder
+    input: Input
     reading: Reading
+    survey: Survey | None = None
+    """Set if the reading is of excerpts."""
+
+    @property
+    def folder(self) -> Folder:
+        return self.input.folder
 
     @property
     def source(self) -> Source:
@@ -46,6 +59,10 @@ class Scan:
     @property
     def splits(self) -> dict[str, ScanResult]:
         return self.reading.splits
+
+    def found(self) -> str:
+        count = sum(estimated(result.samples) for result in self.splits.values())
+        return "about " * bool(self.survey) + counted(count, "sample")
 
     def in_words(self) -> str:
         count, unused = self.reading.passed_over, self.reading.unused
@@ -60,31 +77,60 @@ class Scan:
             f"  {'' if i else 'such as':<8} {key}{f'  label {label}' * bool(label)}{f'  split {split}' * bool(split)}"
             for i, (key, label, split) in enumerate(examples(self.splits))
         ]
-        return [f"  flags    {self.reading.layout.flags()}", *rows, *(f"  {note}" for note in self.reading.notes)]
+        notes = (f"  {note}" for note in self.reading.choices.notes)
+        return [f"  flags    {self.reading.layout.flags()}", *rows, *notes]
 
 
 @dataclass(frozen=True)
 class Split:
     """One data set of a job, with nothing left open."""
 
-    scan_result: ScanResult
+    name: str
+    """As the reading has it."""
+    result: ScanResult | None
+    """The samples to convert, or an excerpt of them. An update may have none."""
     context: Context
     recipe: Recipe
+    classes: list[str] | None
+    inputs: pa.Table
+    """A listing of every file on which its rows depend."""
+    by_files: bool = False
+    """Whether `result` is an excerpt."""
+    parts: Hashes | None = None
+    """For samples that are put together from parts, which parts each has, with those that need no converting."""
+    earlier: str = ""
+    """A hash of what it keeps of an earlier version."""
 
     @property
     def schema(self) -> SplitSchema:
-        return SplitSchema(
-            self.context.output.uri, self.context.columns, self.recipe, hash_classes(self.scan_result.classes)
-        )
+        return SplitSchema(self.context.output.uri, self.context.columns, self.recipe, hash_classes(self.classes))
+
+    @property
+    def source_columns(self) -> tuple[AnyField, ...]:
+        return self.context.columns[len(self.context.kernel.columns()) : -1]
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of what is converted, which is the same for a copy of the input."""
+        if self.result and not self.by_files:
+            return content_of(self.result)
+        layout = {name: value for name, value in self.recipe["layout"].items() if name != "allow"}
+        return BY_FILES + checksum(to_json([fingerprint(self.inputs.drop_columns("version")), layout, self.classes]))
 
 
-def scan(job: Job, folder: Folder, roots: tuple[str, ...], output: str) -> Scan:
+def as_saved(layout: Layout) -> Recipe:
+    """As it is read back from JSON."""
+    return msgspec.json.decode(msgspec.json.encode(layout.stated()), type=Recipe)
+
+
+def open_input(job: Job, inputs: Sequence[str], output: str) -> Input:
+    folder, roots = find_inputs(inputs, FIRST_CONTACT)
     given = None
     if job.classes_from:
         other = open_folder(job.classes_from, FIRST_CONTACT)
-        given = read_class_names(other, manifest := read_manifest(other)) or numbered_classes(other, manifest)
-    input = Input(
-        folder,
+        given = read_class_names(other, manifest := open_version(other).manifest) or numbered_classes(other, manifest)
+    return Input(
+        open_folder(folder),
         roots,
         output,
         Layout().adding(job),
@@ -94,37 +140,68 @@ def scan(job: Job, folder: Folder, roots: tuple[str, ...], output: str) -> Scan:
         classes=given,
         max_rejects=job.max_rejects,
     )
-    return Scan(folder, decide(input))
 
 
-def resolve(job: Job, scanned: Scan, root: Folder) -> list[Split]:
-    """The job's data sets. What the job left open is filled in once for all, from the first samples of each in turn."""
-    if job.order == "mixed" and any(result.paired for result in scanned.splits.values()):
+@dataclass(frozen=True)
+class Scanner:
+    """Reads one job's input: on the driver if that is quick, and otherwise through tasks."""
+
+    job: Job
+    output: Output
+    engine: StartEngine
+
+    def scan(self, input: Input, packed: Packed | None, whole: bool = False) -> Scan:
+        """`packed` are the input's files, if they are that. Unless `whole`, the reading may be of excerpts."""
+        if not packed or packed.size <= surveys.SMALL_BYTES:
+            return Scan(input, decide(input))
+        key = "lists", packed.source.description, input.sample_names, input.layout.image_column, input.layout.table
+        work = None if self.job.dry_run else work_folder(self.output.root, self.output.number + 1, *key)
+        by_files = not whole and packed.stand_alone and self.job.order != "source"
+        if by_files and (scanned := self.from_excerpts(packed.survey(work, self.engine))):
+            return scanned
+        input = packed.in_full(work, self.engine)
+        return Scan(input, decide(input))
+
+    def from_excerpts(self, survey: Survey) -> Scan | None:
+        """None if they can't settle the layout."""
+        with suppress(NotSeen):
+            if not survey.has_tables and not (reading := decide(input := survey.sample())).layout.table:
+                return Scan(input, reading, survey)
+        return None
+
+
+def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = ()) -> Resolved[Any]:
+    """What the job left open is filled in once for all splits, from the first samples of each in turn."""
+    results, key = list(scanned.splits.values()) if scanned else [], ""
+    if job.order == "mixed" and any(result.paired for result in results):
         raise PrepError("These images are pairs, which mixing would part. Leave out --order.")
-    key = ""
 
     def first() -> Iterator[Record]:
         nonlocal key
-        for row, result in product(range(_FIRST_SAMPLES), scanned.splits.values()):
-            if row < len(result.samples):
+        for row, result in product(range(_FIRST_SAMPLES), results):
+            if scanned and row < len(result.samples):
                 (sample,) = scanned.source.read(result.folder or scanned.folder, result.samples.slice(row, 1))
                 key = sample.key
                 if not isinstance(sample.data, Reject):
                     yield sample.data
 
     try:
-        kernel = job.kernel.resolve(first())
+        kernel = job.kernel.resolve(first(), saved)
     except Unusable as error:
         raise error.at(key) from None
     serialise(kernel)  # Whatever the engine, so that a job that runs here runs on a cluster too.
     pa.default_memory_pool().release_unused()
-    return [
-        _split(job, scanned, result, kernel, open_folder(f"{root.uri}/{name}"))
-        for name, result in scanned.splits.items()
-    ]
+    return kernel
 
 
-def _split(job: Job, scanned: Scan, result: ScanResult, kernel: Resolved[Any], output: Folder) -> Split:
+def resolve(job: Job, output: Output, packed: Packed | None, scanned: Scan) -> list[Split]:
+    """The job's data sets."""
+    kernel = resolve_kernel(job, scanned)
+    return [split_of(job, output, packed, scanned, name, kernel) for name in scanned.splits]
+
+
+def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, name: str, kernel: Resolved[Any]) -> Split:
+    result = scanned.splits[name]
     if clashes := {column.name for column in kernel.columns()} & {column.name for column in result.columns}:
         # The user's function knows better.
         kept = {name: values for name, values in result.samples.passthrough.items() if name not in clashes}
@@ -133,30 +210,22 @@ def _split(job: Job, scanned: Scan, result: ScanResult, kernel: Resolved[Any], o
         result = replace(result, samples=replace(result.samples, passthrough=kept), columns=columns, classes=classes)
     context = Context(
         result.folder or scanned.folder,
-        output,
+        split_folder(output.root, output.name(name)),
+        output.root,
         kernel,
         scanned.source,
         (*kernel.columns(), *result.columns, KEY),
         versions(),
-        len(result.samples),
+        estimated(result.samples),
         mean_size(result),
-        result.in_runs,
     )
     order = job.order or ("source" if result.ordered or result.paired else "mixed")
-    layout = msgspec.json.decode(msgspec.json.encode(scanned.reading.layout.stated()))  # As it is read back.
-    return Split(result, context, job.recipe() | {"order": order, "layout": layout})
+    recipe = job.recipe() | {"order": order, "layout": as_saved(scanned.reading.layout)}
+    inputs = inputs_of(result, packed, scanned.reading.layout)
+    parts = None if result.samples.parts is None else part_hashes(result.samples)
+    return Split(name, result, context, recipe, result.classes, inputs, bool(scanned.survey), parts)
 
 
-def try_some(context: Context, result: ScanResult) -> None:
-    """Raise if a few samples show that the job is bound to fail, before it replaces a finished data set."""
-    count = len(result.samples)
-    samples = result.samples.take(np.arange(0, count, 1 if result.in_blocks else -(-count // _TRIED))[:_TRIED])
-    rows = Rows(context, samples)
-    for sample in context.read(samples):
-        rows.add(sample)
-    if len(rows.rejects) == len(samples):
-        first = rows.rejects[0]
-        raise PrepError(
-            f"None of the samples tried can be used, such as {first.key} ({first.reason}), "
-            "so the output was left as it is."
-        )
+def inputs_of(result: ScanResult, packed: Packed | None, layout: Layout) -> pa.Table:
+    """Where files stand alone, every split has them all, so that an update knows which ones it has seen."""
+    return packed.inputs if packed and packed.stand_alone and not layout.table else result.inputs

@@ -20,7 +20,7 @@ from prep.sources.input import File, Input, named
 from prep.sources.natural import in_natural_order, natural_order
 from prep.sources.parts import FileFormat, Group, grouped, parts_of, read_parts
 from prep.sources.presets.webdataset import one_image_each, with_json_fields
-from prep.sources.samples import Samples
+from prep.sources.samples import Contents, Samples
 from prep.sources.source import IMAGE_FILES, Read, ScanResult, Source
 from prep.sources.streams import scan_each
 from prep.sources.tables.files import TableFiles
@@ -48,16 +48,35 @@ class Archive:
     list_members: Callable[[Folder, File, Members], Samples]
     read: Read
     """Gives each member's bytes."""
+    read_through: bool = False
 
     def source(self, file_format: FileFormat | None) -> Source:
         """The source whose samples are in this format, or with none, are the members themselves."""
-        description, scan = f"{self.name} archives", partial(self._scan, file_format)
-        is_empty = partial(self._is_empty, file_format)
+        source = Source(
+            self.name,
+            f"{self.name} archives",
+            IMAGE_FILES,
+            self._claim,
+            partial(self._scan, file_format),
+            self.read,
+            partial(self._is_empty, file_format),
+            partial(self._list, file_format.names if file_format else None),
+            files_stand_alone=file_format is None,
+            read_through=self.read_through,
+        )
         if file_format is None:
-            return Source(self.name, description, IMAGE_FILES, self._claim, scan, self.read, is_empty)
-        read = partial(read_parts, self.read, file_format.parse, file_format.limit)
-        description += f" of {file_format.description}"
-        return Source(self.name, description, (file_format.content,), self._claim, scan, read, is_empty)
+            return source
+        return replace(
+            source,
+            description=f"{source.description} of {file_format.description}",
+            holds=(file_format.content,),
+            read=partial(read_parts, self.read, file_format.parse, file_format.limit),
+        )
+
+    def _list(self, wanted: str | None, input: Input, file: File) -> Contents:
+        members = Members(f"{input.folder.uri}/{file.name}", wanted or input.sample_names)
+        samples = self.list_members(input.folder, file, members)
+        return Contents(samples, {"unused": members.unused, "passed": members.passed})
 
     def _claim(self, input: Input, files: pa.Table) -> pa.Table:
         return named(files, self.names)
@@ -71,20 +90,15 @@ class Archive:
 
     def listed(self, input: Input, archives: pa.Table, wanted: str) -> Listed:
         """`wanted` is a regular expression for the samples' names. Each archive is read once, whatever the layout."""
-
-        def members_of(file: File) -> tuple[Samples, int, list[str]]:
-            members = Members(f"{input.folder.uri}/{file.name}", wanted)
-            return self.list_members(input.folder, file, members), members.unused, members.passed
-
         others: list[int] = []
         passed: list[str] = []
 
         def scan(file: File) -> Samples:
-            samples, count, names = input.once(("members", file.name, wanted), partial(members_of, file))
-            others.append(count)
+            samples, facts = input.contents_of(file, partial(self._list, wanted), wanted)
+            others.append(facts.get("unused", 0))
             if not len(samples):
                 input.choices.empty_archives.add(file.name)
-            passed.extend(f"{file.name}#{name}" for name in names)
+            passed.extend(f"{file.name}#{name}" for name in facts.get("passed", ()))
             return samples
 
         both = scan_each(input.folder, in_natural_order(archives), scan)
@@ -93,7 +107,7 @@ class Archive:
         return Listed(both.filter(is_sample) if len(tables) else both, tables, sum(others), sorted(passed))
 
     def _scan(self, file_format: FileFormat | None, input: Input, files: pa.Table) -> dict[str, ScanResult]:
-        files = in_natural_order(files)
+        files = in_natural_order(input.chosen(files))
         samples, tables, others, passed = self.listed(
             input, files, file_format.names if file_format else input.sample_names
         )

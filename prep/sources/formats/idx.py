@@ -18,7 +18,7 @@ from prep.sources.input import File, Input, named
 from prep.sources.ranges import MAX_UNPACKED_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.streams import compression, read_packed, scan_each, unpacked
+from prep.sources.streams import as_block, compression, read_packed, scan_each, unpacked
 from prep.storage.folder import Folder
 
 _IMAGES = r"(?i)(images)?[-._]?idx[34][-._]ubyte(\.gz)?$"
@@ -85,6 +85,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
         _check_count(count, place)
         rows, sides = np.arange(count), {"height": np.full(count, shape[0]), "width": np.full(count, shape[1])}
         samples = Samples.packed(file, start + size * rows, np.full(count, size), rows, **sides)
+        samples = as_block(input.folder, file, samples)
         if (row := label_rows.get(_set_name(file.name, _IMAGES))) is None:
             return samples
         if len(values := _labels(input.folder, labels["file"][row].as_py())) != count:

@@ -21,7 +21,7 @@ from prep.sources.input import File, Input, named
 from prep.sources.layout import Layout, Unclear
 from prep.sources.presets.hugging_face import stated_patterns
 from prep.sources.ranges import MAX_RECORD_BYTES, too_large
-from prep.sources.samples import Samples
+from prep.sources.samples import Contents, Samples
 from prep.sources.source import IMAGE_FILES, Header, Sample, ScanResult, Source
 from prep.sources.streams import scan_each
 from prep.sources.tables.table import NAMES_IMAGES, columns_named, find_column, plain
@@ -72,8 +72,7 @@ def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
     return str(likely[0])
 
 
-def _rows(input: Input, file: File) -> tuple[Samples, pa.Schema, str]:
-    """The file's rows, its schema and its column of images."""
+def _rows(input: Input, file: File) -> Contents:
     with _opened(input.folder, file.name) as parquet:
         schema = parquet.schema_arrow
         image = _image_column(schema, input.layout.image_column, f"{input.folder.uri}/{file.name}")
@@ -92,27 +91,28 @@ def _rows(input: Input, file: File) -> tuple[Samples, pa.Schema, str]:
     within = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
     block = within * np.clip(sizes // _BLOCK_BYTES, 1, _MOST_BLOCKS)[group] // counts[group]
     rows, begins = np.arange(len(group)), (within == 0) | (np.diff(block, prepend=0) != 0)
-    places = {"column": pa.repeat(image, len(group)), "group": group, "within": within, "begins": begins}
+    places = {"column": pa.repeat(image, len(group)), "group": group, "within": within}
     samples = Samples.packed(file, rows, sizes[group] // counts[group], rows, **places)
-    return replace(samples, cells={name: others[name] for name in others.column_names}), schema, image
+    cells = {name: others[name] for name in others.column_names}
+    dropped = [field.name for field in schema if holds_files(field.type) and field.name != image]
+    facts = {"image": image, "dropped": dropped, "names": schema.names, "classes": class_names(schema)}
+    return Contents(replace(samples, cells=cells, blocks=pa.chunked_array([np.cumsum(begins)])), facts)
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     def scan(own: pa.Table) -> ScanResult:
-        names, each = own["file"].to_pylist(), {}
+        names, facts = own["file"].to_pylist(), {}
 
         def rows_of(file: File) -> Samples:
-            each[file.name] = input.once(("rows", file.name, input.layout.image_column), partial(_rows, input, file))
-            return each[file.name][0]
+            samples, facts[file.name] = input.contents_of(file, _rows, input.layout.image_column)
+            return samples
 
-        rows = scan_each(input.folder, own, rows_of)
-        rows = replace(rows, blocks=pa.chunked_array([np.cumsum(rows.details["begins"].to_numpy())]))
-        _, schema, image = each[names[0]]
-        input.choices.use(image_column=image)
-        if dropped := [field.name for field in schema if holds_files(field.type) and field.name != image]:
+        rows, first = scan_each(input.folder, own, rows_of), facts[names[0]]
+        input.choices.use(image_column=first["image"])
+        if dropped := first["dropped"]:
             input.choices.note(f"Dropped the binary column{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
-        rows, classes = _with_one_list(input, rows, {name: class_names(each[name][1]) for name in names})
-        header = Header(input.uri, tuple(dict.fromkeys([*schema.names, *rows.cells])), classes=classes)
+        rows, classes = _with_one_list(input, rows, {name: facts[name]["classes"] for name in names})
+        header = Header(input.uri, tuple(dict.fromkeys([*first["names"], *rows.cells])), classes=classes)
         return ScanResult(rows, own, header=header)
 
     splits = each_split(input, files, scan, stated_patterns(input, files))
@@ -219,4 +219,8 @@ def _file(cell: pa.Scalar) -> bytes | Reject:
     return data if len(data) <= MAX_RECORD_BYTES else too_large(len(data), MAX_RECORD_BYTES)
 
 
-PARQUET = Source("parquet", "Parquet", IMAGE_FILES, lambda _, files: named(files, r"(?i)\.(parquet|pq)$"), _scan, _read)
+def _claim(input: Input, files: pa.Table) -> pa.Table:
+    return named(files, r"(?i)\.(parquet|pq)$")
+
+
+PARQUET = Source("parquet", "Parquet", IMAGE_FILES, _claim, _scan, _read, list_file=_rows, files_stand_alone=True)

@@ -15,10 +15,11 @@ from prep.errors import PrepError, Reject
 from prep.fields import LABEL, Number
 from prep.ops.stored_values import Numbers
 from prep.sources.containers import each_split
-from prep.sources.input import File, Input, files_in, named
+from prep.sources.input import File, Input, named
 from prep.sources.ranges import read_ranges
-from prep.sources.samples import Samples
+from prep.sources.samples import Contents, Samples
 from prep.sources.source import IMAGE_FILES, Sample, ScanResult, Source
+from prep.sources.streams import scan_each
 from prep.sources.text import open_text
 from prep.storage.folder import Bytes, Folder
 
@@ -33,17 +34,30 @@ _SMALL = 128
 """Records up to this size are read while planning, to leave out metadata. Glint360K's are 40 bytes."""
 
 
+def _claim(input: Input, files: pa.Table) -> pa.Table:
+    return named(files, r"(?i)\.rec$")
+
+
+def _index(input: Input, name: str) -> pa.Table:
+    """A listing of the file's index, if it has one."""
+    return input.once(("index", name), lambda: input.stat(f"{name[:-3]}idx") or input.stat(f"{name[:-3]}IDX"))
+
+
+def _indexes(input: Input, files: pa.Table) -> pa.Table:
+    return pa.concat_tables([files[:0], *(_index(input, name) for name in files["file"].to_pylist())])
+
+
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     def scan(files: pa.Table) -> ScanResult:
-        each, inputs = [], [files]
-        for file in files_in(files):
-            stem = file.name[:-3]
-            inputs.append(input.stat(f"{stem}idx", f"{stem}IDX")[:1])
-            each.append(_records(input, file, inputs[-1]["file"].to_pylist()))
-        return ScanResult(Samples.concat(each), pa.concat_tables(inputs), (LABEL,))
+        samples = scan_each(input.folder, files, lambda file: input.contents_of(file, _records).samples)
+        return ScanResult(samples, pa.concat_tables([files, _indexes(input, files)]), (LABEL,))
 
     splits = each_split(input, files, scan)
-    if not any(_has_quantities(input.folder, result.samples) for result in splits.values()):
+    if input.schema:
+        quantities = any(type(input.schema.label(split)) is Number for split in input.schema.columns)
+    else:
+        quantities = any(_has_quantities(input.folder, result.samples) for result in splits.values())
+    if not quantities:
         return splits
     return {
         split: replace(result, samples=_as_quantities(result.samples), columns=(Number(LABEL.name, "float64"),))
@@ -52,7 +66,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
 
 
 def _as_quantities(samples: Samples) -> Samples:
-    return replace(samples, details={"quantity": pa.chunked_array([np.ones(len(samples), np.int8)])})
+    return replace(samples, details={**samples.details, "quantity": pa.chunked_array([np.ones(len(samples), np.int8)])})
 
 
 def _has_quantities(folder: Folder, samples: Samples) -> bool:
@@ -67,8 +81,8 @@ def _has_quantities(folder: Folder, samples: Samples) -> bool:
     return 4 * fractions >= len(rows) and fractions > (len(rows) > 2)
 
 
-def _records(input: Input, file: File, index: list[str]) -> Samples:
-    folder = input.folder
+def _records(input: Input, file: File) -> Contents:
+    folder, index = input.folder, _index(input, file.name)["file"].to_pylist()
     uri, size = f"{folder.uri}/{file.name}", file.size
     with folder.open(file.name) as stream:
         if index:
@@ -82,7 +96,7 @@ def _records(input: Input, file: File, index: list[str]) -> Samples:
     for sample in _read(folder, Samples.packed(file, offsets[small], sizes[small], keys[small])):
         keep[small[sample.row]] = not (isinstance(sample.data, Reject) and sample.data.reason == "empty")
     keys, offsets = keys[keep], offsets[keep]
-    return Samples.packed(file, offsets, sizes[keep], keys)
+    return Contents(Samples.packed(file, offsets, sizes[keep], keys), {})
 
 
 def _read_index(input: Input, name: str) -> tuple[Numbers, Numbers]:
@@ -203,4 +217,14 @@ def _mismatch(uri: str, index: str, finding: str) -> PrepError:
     )
 
 
-RECORDIO = Source("recordio", "RecordIO", IMAGE_FILES, lambda input, files: named(files, r"(?i)\.rec$"), _scan, _read)
+RECORDIO = Source(
+    "recordio",
+    "RecordIO",
+    IMAGE_FILES,
+    _claim,
+    _scan,
+    _read,
+    list_file=_records,
+    files_stand_alone=True,
+    beside=_indexes,
+)

@@ -18,7 +18,7 @@ from prep.sources.input import CLUTTER, File
 from prep.sources.ranges import MAX_UNPACKED_BYTES, too_large
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
-from prep.sources.streams import read_packed, unpacked
+from prep.sources.streams import as_block, read_packed, unpacked
 from prep.storage.folder import Bytes, Folder
 
 _MOST_LINKS = 40
@@ -87,7 +87,8 @@ def _members(folder: Folder, file: File, members: Members) -> Samples:
     members.unused += count - len(contents) - len(replaced)  # Links took their names.
     for name, content in (*replaced, *contents.items()):
         members.add(name, content[:2], content.full_size, partial(text, content))
-    samples, everything = members.samples(file), (*(content for _, content in replaced), *contents.values())
+    samples = as_block(folder, file, members.samples(file))
+    everything = (*(content for _, content in replaced), *contents.values())
     if samples.offsets and (sparse := {c.offset: c._asdict() for c in everything if c.pieces is not None}):
         return replace(samples, details={"sparse": pa.array(map(sparse.get, samples.offsets.to_pylist()), _SPARSE)})
     return samples
@@ -148,4 +149,4 @@ def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
         yield Sample(row, keys[row], data)
 
 
-TAR = Archive("tar", r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz)$", _members, _read)
+TAR = Archive("tar", r"(?i)\.(tar(\.(gz|bz2|xz))?|tgz)$", _members, _read, read_through=True)

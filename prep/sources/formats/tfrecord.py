@@ -16,9 +16,9 @@ from prep.sources.formats import tf_example
 from prep.sources.formats.tf_example import Feature, is_image_file, unwrapped
 from prep.sources.input import File, Input, named, select
 from prep.sources.layout import Layout, Unclear
-from prep.sources.samples import Samples
+from prep.sources.samples import Contents, Samples
 from prep.sources.source import Header, Sample, ScanResult, Source
-from prep.sources.streams import read_packed, scan_each
+from prep.sources.streams import as_block, read_packed, scan_each
 from prep.sources.tables.table import find_column
 from prep.storage.folder import Folder
 
@@ -83,8 +83,8 @@ def _plain(feature: Feature) -> object:
     return feature.tolist() if isinstance(feature, np.ndarray) else None
 
 
-def _examples(input: Input, file: File) -> Samples:
-    place, image = f"{input.folder.uri}/{file.name}", ""
+def _examples(input: Input, file: File) -> Contents:
+    place, image, dropped = f"{input.folder.uri}/{file.name}", "", []
     choose = _image_feature if input.accepts.content is Content.PICTURE else _file_feature
     offsets, sizes = [], []
     rows: list[dict[str, object] | None] = []
@@ -99,9 +99,7 @@ def _examples(input: Input, file: File) -> Samples:
         if not image:
             asked = input.layout.image_column
             image = find_column(list(features), asked, place, "--image-column") if asked else choose(features, place)
-            input.choices.use(image_column=image)
-            if dropped := [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]:
-                input.choices.note(f"Dropped the binary feature{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
+            dropped = [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]
         rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
     names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
     try:
@@ -110,7 +108,8 @@ def _examples(input: Input, file: File) -> Samples:
         raise PrepError(f"The examples in {place} don't hold the same kinds of value: {error}.") from None
     samples = Samples.packed(file, offsets, sizes, np.arange(len(rows)), feature=pa.repeat(image, len(rows)))
     damaged = pa.array([row is None for row in rows], pa.bool_())
-    return replace(samples, cells=columns).with_problem(damaged, "damaged")
+    samples = replace(samples, cells=columns).with_problem(damaged, "damaged")
+    return Contents(as_block(input.folder, file, samples), {"image": image, "dropped": dropped})
 
 
 def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -121,8 +120,16 @@ def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
+    def examples(file: File) -> Samples:
+        samples, facts = input.contents_of(file, _examples, input.layout.image_column)
+        if facts["image"]:
+            input.choices.use(image_column=facts["image"])
+        if dropped := facts["dropped"]:
+            input.choices.note(f"Dropped the binary feature{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
+        return samples
+
     def scan(own: pa.Table) -> ScanResult:
-        samples = scan_each(input.folder, own, partial(_examples, input))
+        samples = scan_each(input.folder, own, examples)
         cells = {name: _single(values) for name, values in samples.cells.items()}
         return ScanResult(replace(samples, cells=cells), own, header=Header(input.uri, tuple(cells)))
 
@@ -142,5 +149,15 @@ def _read(value: Callable[[Feature], Picture | None], what: str, folder: Folder,
         yield sample
 
 
-TFRECORD = Source("tfrecord", "TFRecord", (Content.PICTURE,), claim_records, _scan, partial(_read, _image, "an image"))
+TFRECORD = Source(
+    "tfrecord",
+    "TFRecord",
+    (Content.PICTURE,),
+    claim_records,
+    _scan,
+    partial(_read, _image, "an image"),
+    list_file=_examples,
+    files_stand_alone=True,
+    read_through=True,
+)
 TFRECORD_FILES = replace(TFRECORD, holds=(Content.FILE,), read=partial(_read, _file, "a file"))

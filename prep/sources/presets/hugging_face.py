@@ -55,7 +55,7 @@ def _patterns(config: _Config) -> list[str]:
 
 def stated_patterns(input: Input, files: pa.Table) -> list[str]:
     """Those of the repository's configuration that these files belong to. Raises `Unclear` if there are several."""
-    if input.layout.pattern or not is_repository(input):
+    if input.layout.pattern or input.settled or not is_repository(input):
         return []
     paths, configs = Paths(files["file"]), {}
     for config in input.once("card", lambda: _card(input)).configs:

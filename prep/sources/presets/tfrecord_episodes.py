@@ -23,9 +23,9 @@ from prep.sources.input import File, Input
 from prep.sources.parts import Group, grouped, read_parts
 from prep.sources.presets.steps import first_step, step_problem
 from prep.sources.ranges import REQUEST_BYTES
-from prep.sources.samples import Samples
+from prep.sources.samples import Contents, Samples
 from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.streams import read_packed, scan_each
+from prep.sources.streams import as_block, read_packed, scan_each
 from prep.storage.folder import Bytes, Folder
 
 _EPISODE, _STEP = "sequence_id", "sequence_index"
@@ -60,7 +60,8 @@ def _single(packed: bytes) -> Any:
     return value.item() if value.size == 1 else None
 
 
-def _steps(folder: Folder, file: File) -> Samples:
+def _steps(input: Input, file: File) -> Contents:
+    folder = input.folder
     rows: list[tuple[int, int, str | None, int | None]] = []
     for offset, record in tf_example.records(folder, file.name):
         start, size = offset - HEAD_BYTES, HEAD_BYTES + len(record)
@@ -77,12 +78,13 @@ def _steps(folder: Folder, file: File) -> Samples:
             )
         rows.append((start, size, str(episode), int(step)))
     offsets, sizes, episodes, steps = zip(*rows, strict=True) if rows else [()] * 4
-    return Samples.packed(file, offsets, sizes, pa.array(episodes, pa.string()), step=pa.array(steps, pa.int64()))
+    samples = Samples.packed(file, offsets, sizes, pa.array(episodes, pa.string()), step=pa.array(steps, pa.int64()))
+    return Contents(as_block(folder, file, samples), {})
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     def scan(own: pa.Table) -> ScanResult:
-        records = scan_each(input.folder, own, partial(_steps, input.folder))
+        records = scan_each(input.folder, own, lambda file: input.contents_of(file, _steps).samples)
         by_id: dict[str, list[_Step]] = defaultdict(list)
         doubtful: set[_Step | None] = set()
         last = None
@@ -194,4 +196,6 @@ def _read_records(folder: Folder, parts: Samples) -> Iterator[Sample]:
 
 
 _read = partial(read_parts, _read_records, _episode, _MAX_EPISODE_BYTES)
-TFRECORD_EPISODES = Source("tfrecord", "episodes in TFRecord files", (Content.EPISODE,), claim_records, _scan, _read)
+TFRECORD_EPISODES = Source(
+    "tfrecord", "episodes in TFRecord files", (Content.EPISODE,), claim_records, _scan, _read, list_file=_steps
+)

@@ -9,7 +9,7 @@ import numpy as np
 
 from prep.format import names
 from prep.format.figures import image_figures
-from prep.format.manifest import read_splits
+from prep.format.manifest import own_file, read_splits
 from prep.format.row_hashes import RowHashes
 from prep.format.summary import summary_facts
 from prep.load.dataset import Dataset
@@ -39,7 +39,9 @@ def report_page(output: str) -> str:
 
 def _section(name: str, data: Dataset, hashes: RowHashes, share: int) -> dict[str, Any]:
     manifest = data.manifest
-    rejects = msgspec.json.Decoder().decode_lines(data.reader.folder.read(names.REJECTS))
+    rejects = msgspec.json.Decoder().decode_lines(
+        data.reader.folder.read(own_file(data.reader.folder, manifest, names.REJECTS))
+    )
     return {
         "name": name,
         "manifest": manifest,

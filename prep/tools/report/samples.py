@@ -11,20 +11,22 @@ from prep import seeded
 from prep.errors import PrepError, Reject
 from prep.fields import KEY, LABEL, LabelSet
 from prep.format import names
-from prep.format.manifest import read_json
+from prep.format.manifest import GROUP, own_file, read_json
 from prep.load.dataset import Dataset
 from prep.ops import pictures
 from prep.ops.decode import decode
-from prep.prepare.plan.plan import Plan, load_samples
+from prep.prepare.plan.plan import Plan
+from prep.prepare.work import table_from
 from prep.records import Content
 from prep.sources.registry import source_named
+from prep.sources.samples import Samples
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.tools.findings import class_name
 
 _MOST = {"images": 48, "episodes": 3, "points": 6}
 _PICTURES = {"points": 1}
 """Of one row. The other arrays of a point cloud say little as plots."""
-_COMPARED = 5
+_COMPARED, _SEARCHED_GROUPS = 5, 64
 
 
 @dataclass(frozen=True)
@@ -60,20 +62,36 @@ def _figure(data: Dataset, position: int, kind: str) -> Figure:
 
 def before_and_after(data: Dataset) -> list[Figure] | str:
     """A few sources beside their rows, or why they can't be shown."""
-    plan = read_json(data.reader.folder, names.PLAN, Plan)
+    folder, manifest = data.reader.folder, data.manifest
+    plan = read_json(folder, own_file(folder, manifest, names.PLAN), Plan)
     if not plan or not plan.input or plan.recipe["kind"] != "images":
         return []
-    keys = [str(key, "utf-8") for key in data.reader.last_column(0)]
-    figures = []
+    if not folder.stat(examples := names.plan_part(plan.id, "examples", 0)):
+        return []
+    samples = Samples.from_arrow(table_from(folder.read(examples)))
+    keys, figures = samples.keys.to_pylist(), []
+    rows = _rows_of(data, set(keys))
+    samples = samples.take(sorted(map(keys.index, rows))[:_COMPARED])
     try:
-        samples = load_samples(data.reader.folder, plan.shards[0])
-        samples = samples.take(np.flatnonzero(np.asarray(samples.positions) < _COMPARED))
         for sample in source_named(Content.PICTURE, plan.layout).read(open_folder(plan.input, FIRST_CONTACT), samples):
-            if sample.key in keys and not isinstance(sample.data, Reject | Mapping):
+            if not isinstance(sample.data, Reject | Mapping):
                 source = decode(sample.data, 3, plan.recipe["background"], at_least=pictures.SIDE)
-                ((stored, _),) = data.columns["image"].preview(data.reader.row(keys.index(sample.key))[0])
+                ((stored, _),) = data.columns["image"].preview(data.reader.row(rows[sample.key])[0])
                 note = "{} {}x{}".format(source.form, *source.size)
                 figures.append(Figure("", sample.key, [(pictures.thumbnail(source.pixels), note), (stored, "stored")]))
     except PrepError, Reject:
         return f"The sources are no longer at {plan.input}, or can't be read from here."
     return figures
+
+
+def _rows_of(data: Dataset, keys: set[str]) -> dict[str, int]:
+    """A few of these keys' rows. They are near the start of the shards that this version converted."""
+    shards, reader, found = data.manifest.shards, data.reader, dict[str, int]()
+    own = [at for at, shard in enumerate(shards) if names.plan_of(shard.name) == data.manifest.plan]
+    groups = np.cumsum([0, *(len(shard.packed) // GROUP.itemsize for shard in shards)])
+    for group in islice((group for at in own for group in range(groups[at], groups[at + 1])), _SEARCHED_GROUPS):
+        stored = (str(key, "utf-8") for key in reader.last_column(group))
+        found |= {key: int(reader.group_starts[group]) + row for row, key in enumerate(stored) if key in keys}
+        if len(found) >= min(_COMPARED, len(keys)):
+            break
+    return found

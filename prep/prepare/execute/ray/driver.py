@@ -1,6 +1,7 @@
 """Handing tasks to Ray Data. Its rows are task descriptors, so samples never cross the object store."""
 
 import logging
+import pickle
 import threading
 import time
 import uuid
@@ -10,36 +11,34 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-import msgspec
 import ray
 import ray.data
 
 from prep.errors import PrepError
-from prep.format.shard import Receipt
-from prep.prepare.context import Context
 from prep.prepare.execute.ray.cpu_request import cpu_requester
 from prep.prepare.execute.ray.worker import build, check_node
 from prep.prepare.execute.schedule import useful_cpus
-from prep.prepare.execute.task import Task
+from prep.prepare.execute.task import Needs, Phase
 from prep.prepare.progress import say
+from prep.serialise import serialise
 
 
-def run_on_cluster(contexts: Sequence[Context], tasks: Sequence[Task]) -> Generator[tuple[int, Receipt]]:
+def run_on_cluster(phase: Phase) -> Generator[Any]:
     """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
-    cpus = useful_cpus(contexts, tasks)
+    cpus = useful_cpus(phase.tasks)
     with _telling_of_no_workers(cpus):
         _wait_for_workers(cpus)
-        _check_nodes([contexts[number] for number in {task.context for task in tasks}])
-        yield from run_tasks(contexts, tasks, max(cpus, _cluster_cpus()))
+        _check_nodes(phase.needs)
+        yield from run_tasks(phase, max(cpus, _cluster_cpus()))
 
 
-def run_tasks(contexts: Sequence[Context], tasks: Sequence[Task], in_flight: int) -> Generator[tuple[int, Receipt]]:
-    """Each shard's context and receipt, as its task ends. Closing the generator stops the work."""
+def run_tasks(phase: Phase, in_flight: int) -> Generator[Any]:
+    """Each task's results, as it ends. Closing the generator stops the work."""
     with _own_settings(in_flight):
-        rows = [{"task": msgspec.json.encode(task)} for task in tasks]
+        rows = [{"task": pickle.dumps(task)} for task in phase.tasks]
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             build,  # type: ignore[arg-type]
-            fn_args=(contexts, uuid.uuid4().hex),
+            fn_args=(serialise((phase.shared, phase.needs)), uuid.uuid4().hex),
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
@@ -48,10 +47,9 @@ def run_tasks(contexts: Sequence[Context], tasks: Sequence[Task], in_flight: int
         batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
         with closing(batches):
             for outcome in (outcome for batch in batches for outcome in batch["outcome"].to_pylist()):
-                receipts = msgspec.json.decode(outcome, type=list[tuple[int, Receipt]] | str)
-                if isinstance(receipts, str):
-                    raise PrepError(*receipts.split("\n"))
-                yield from receipts
+                if isinstance(done := pickle.loads(outcome), PrepError):
+                    raise done
+                yield from done
 
 
 def _cluster_cpus() -> int:
@@ -94,12 +92,12 @@ def _telling_of_no_workers(cpus: int) -> Iterator[None]:
         thread.join()
 
 
-def _check_nodes(contexts: Sequence[Context]) -> None:
+def _check_nodes(needs: Sequence[Needs]) -> None:
     """Ask every node that could take a task, before any does. Those that join later are asked by their tasks."""
     probe = partial(ray.remote(check_node).options, num_cpus=0, max_retries=0)
     here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    replies = [probe(scheduling_strategy=here(node, soft=False)).remote(contexts) for node in nodes]
+    replies = [probe(scheduling_strategy=here(node, soft=False)).remote(needs) for node in nodes]
     for reply in replies:
         try:
             finding = ray.get(reply)

@@ -9,28 +9,25 @@ import os
 import secrets
 import threading
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
+from typing import Any
 
 from loky.backend import get_context
 
 from prep.errors import PrepError
-from prep.format.shard import Receipt
 from prep.machine import usable_cpus
-from prep.prepare.context import Context
-from prep.prepare.execute.task import Task
+from prep.prepare.execute.task import Phase, RunPhase
 from prep.prepare.progress import is_quiet
 from prep.processes import child_environment, warm_up, without_ctrl_c
 from prep.serialise import deserialise, serialise
 
-Receipts = Generator[tuple[int, Receipt]]
-
 
 @contextmanager
-def embedded_ray(kernel: bytes) -> Iterator[Callable[[Sequence[Context], Sequence[Task]], Receipts]]:
-    """Starts Ray in the background, and yields the function that runs tasks on it, once."""
+def embedded_ray(kernel: bytes) -> Iterator[RunPhase]:
+    """Starts Ray in the background, and yields the function that runs a phase on it."""
     processes = get_context("loky")
     ours, theirs = processes.Pipe()
     environment = child_environment() | {
@@ -43,9 +40,9 @@ def embedded_ray(kernel: bytes) -> Iterator[Callable[[Sequence[Context], Sequenc
     }
     driver = processes.Process(target=_drive, args=(theirs, kernel, is_quiet()), env=environment)
 
-    def run(contexts: Sequence[Context], tasks: Sequence[Task]) -> Receipts:
+    def run(phase: Phase) -> Generator[Any]:
         try:
-            ours.send((serialise(contexts), tasks))
+            ours.send(serialise(phase))
             while (message := ours.recv()) is not None:
                 if isinstance(message, Exception):
                     raise message
@@ -82,8 +79,8 @@ def _drive(job: Connection, kernel: bytes, quiet: bool) -> None:
         for _ in range(usable_cpus()):
             ray.remote(_warm_up).remote(kernel)
         import_module("prep.prepare.execute.ray.driver")
-        threading.Thread(target=_build, args=(job, *job.recv()), daemon=True).start()
-        job.poll(None)
+        while True:
+            threading.Thread(target=_build, args=(job, job.recv()), daemon=True).start()
     except EOFError, ConnectionError:
         pass
     _silence()  # Tasks that are still running would complain.
@@ -96,13 +93,13 @@ def _silence() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
-def _build(job: Connection, contexts: bytes, tasks: Sequence[Task]) -> None:
-    """Send the job each receipt and then None, or else an error."""
+def _build(job: Connection, phase: bytes) -> None:
+    """Send the job each result and then None, or else an error."""
     from prep.prepare.execute.ray.driver import run_tasks
 
     with suppress(ConnectionError):
         try:
-            for result in run_tasks(deserialise(contexts), tasks, in_flight=2 * usable_cpus()):
+            for result in run_tasks(deserialise(phase), in_flight=2 * usable_cpus()):
                 job.send(result)
             job.send(None)
         except Exception as error:

@@ -1,55 +1,56 @@
 """What runs in Ray's worker processes."""
 
 import os
+import pickle
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import msgspec
 import pyarrow as pa
 import ray
 
 from prep.errors import PrepError
-from prep.prepare.context import Context
-from prep.prepare.execute.crashes import build_watched, finished_before
-from prep.prepare.execute.task import Task, check_worker
+from prep.prepare.execute.crashes import watched
+from prep.prepare.execute.task import Needs, check_worker, results_of
+from prep.serialise import deserialise
 
-_checked: set[tuple[str, int]] = set()
-"""The jobs and contexts that this worker process has been found fit for."""
+_shared: dict[str, Any] = {}
+"""What the tasks share, for the last phase that this worker process has been found fit for."""
 
 
-def build(batch: pa.Table, contexts: Sequence[Context], job: str) -> pa.Table:
-    """One row out for each row in, however often it runs: receipts, or the message of a `PrepError`."""
+def build(batch: pa.Table, serialised: bytes, phase: str) -> pa.Table:
+    """One row out for each row in, however often it runs: the task's results, or a `PrepError`."""
     os.environ.setdefault("TOKIO_WORKER_THREADS", "1")  # obstore would start a thread for every CPU of the node.
     here = ray.get_runtime_context()
-    keys = Path(here.get_temp_dir(), here.get_session_name(), "prep", job, here.get_node_id())
+    keys = Path(here.get_temp_dir(), here.get_session_name(), "prep", phase, here.get_node_id())
     outcomes = []
-    for row in batch["task"].to_pylist():
-        task = msgspec.json.decode(row, type=Task)
-        context = contexts[task.context]
+    for task in map(pickle.loads, batch["task"].to_pylist()):
+        outcome: object
         try:
-            if (job, task.context) not in _checked:
-                check_worker(context, _this_node())
-                _checked.add((job, task.context))
-            done = finished_before(context, task.shards)  # Ray runs a task again when the node with its result is lost.
-            left = [shard for shard in task.shards if shard.name not in done]
-            receipts = [*done.values(), *(build_watched(context, left, keys) if left else ())]
-            outcome: object = [(task.context, receipt) for receipt in receipts]
+            if phase not in _shared:
+                shared, needs = deserialise(serialised)
+                for own in needs:
+                    check_worker(own, _this_node())
+                _shared.clear()
+                _shared[phase] = shared
+            with watched(keys, task.name) as starting:  # Ray runs a task again when the node with its result is lost.
+                outcome = results_of(task, _shared[phase], starting, retried=True)
         except PrepError as error:
-            outcome = str(error)
-        outcomes.append(msgspec.json.encode(outcome))
-    return pa.table({"outcome": outcomes})
+            outcome = error
+        outcomes.append(pickle.dumps(outcome))
+    return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
 
 
 def _this_node() -> str:
     return f"The worker on {socket.gethostname()}"
 
 
-def check_node(contexts: Sequence[Context]) -> str:
+def check_node(needs: Sequence[Needs]) -> str:
     """Why this node can't take the job's tasks, or "" if it can."""
     try:
-        for context in contexts:
-            check_worker(context, _this_node())
+        for own in needs:
+            check_worker(own, _this_node())
     except PrepError as error:
         return str(error)
     return ""

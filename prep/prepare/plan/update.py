@@ -1,0 +1,299 @@
+"""What an update keeps and what it converts, from the input as it is and the newest version."""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.errors import PrepError
+from prep.fields import AnyField, LabelSet
+from prep.format import names
+from prep.format.agreement import are_numbers
+from prep.format.manifest import checksum, read_class_names, read_splits, to_json
+from prep.format.shard import Receipt
+from prep.kernels import Resolved
+from prep.prepare.commit.output import Output, Published, sizes
+from prep.prepare.context import Context
+from prep.prepare.job import Job
+from prep.prepare.plan.changes import Difference, check_recipe
+from prep.prepare.plan.plan import versions
+from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, inputs_of, resolve_kernel, split_of
+from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_sample
+from prep.prepare.plan.survey import Packed, estimated
+from prep.sources.input import Input
+from prep.sources.layout import Layout
+from prep.sources.parts import parts_of
+from prep.sources.pattern import Mask
+from prep.sources.schema import Schema
+from prep.sources.source import ScanResult
+from prep.storage.folder import Missing
+from prep.words import counted
+
+_TEXT = pa.large_string()
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """One data set of the newest version."""
+
+    published: Published
+    receipts: list[Receipt]
+    """Of the shards that are whole."""
+    classes: list[str] | None
+
+    @classmethod
+    def of(cls, published: Published) -> Earlier:
+        present, manifest = sizes(published.folder), published.manifest
+        if not (whole := [shard for shard in manifest.shards if published.is_whole(shard, present)]):
+            raise PrepError(f"{published.folder.uri} has lost all its shards. Pass --overwrite to build it anew.")
+        return cls(published, list(published.receipts(whole, present)), read_class_names(published.folder, manifest))
+
+    @property
+    def lost(self) -> int:
+        return len(self.published.manifest.shards) - len(self.receipts)
+
+    @property
+    def made(self) -> tuple[AnyField, ...]:
+        """The kernel's columns."""
+        return self.published.manifest.columns[: self.receipts[0].account.content_columns]
+
+    @property
+    def passed(self) -> tuple[AnyField, ...]:
+        """The source's columns."""
+        return self.published.manifest.columns[len(self.made) : -1]
+
+
+@dataclass(frozen=True)
+class Update:
+    job: Job
+    output: Output
+    input: Input
+    """With the saved layout and schema."""
+    packed: Packed | None
+    earlier: dict[str, Earlier]
+    kept: dict[str, Kept]
+    scanned: Scan | None = None
+    """None if nothing had to be read."""
+    fresh: dict[str, Mask] | None = None
+    """If all the input was read, which of each split's samples to convert."""
+    difference: str = ""
+    """How the files differ, in words."""
+
+    def to_convert(self, split: str) -> int:
+        if self.fresh is not None:
+            return int(self.fresh[split].sum()) if split in self.fresh else 0
+        result = self.scanned and self.scanned.splits.get(split)
+        return estimated(result.samples) if result else 0
+
+    @property
+    def names(self) -> list[str]:
+        """Of the splits that it has, or had."""
+        return list(dict.fromkeys([*self.earlier, *(self.scanned.splits if self.scanned else ())]))
+
+    @property
+    def changes_rows(self) -> bool:
+        losing = any(own.lost for own in self.earlier.values()) or not all(own.intact for own in self.kept.values())
+        return losing or any(map(self.to_convert, self.names)) or bool(self.scanned and self.scanned.survey)
+
+    def lines(self) -> list[str]:
+        """What changes, in words."""
+        lines = [f"  files    {self.difference}"] * bool(self.difference)
+        about = "about " * bool(self.scanned and self.scanned.survey)
+        for name in self.names:
+            kept = self.kept.get(name, Kept())
+            lost = self.earlier[name].lost if name in self.earlier else 0
+            lines.append(
+                f"  {name or 'rows':<8} {about}{self.to_convert(name):,} to convert, {kept.rows:,} kept, "
+                f"{kept.removed:,} removed and {kept.dropped - kept.removed:,} replaced; "
+                f"{counted(len(kept.cut), 'shard')} to copy" + f", and {lost:,} lost" * bool(lost)
+            )
+        return lines
+
+    def check_removals(self, rows: dict[str, int] | None = None) -> None:
+        """Raise if too many rows would go. `rows` are those that each split ends with, once that is known."""
+        for name, own in self.earlier.items():
+            before = own.published.manifest.rows
+            going = self.kept[name].removed if rows is None else before - rows.get(name, 0)
+            if going > self.job.max_removed * before:
+                raise PrepError(
+                    f"{going:,} of the {before:,} rows of {own.published.folder.uri} ({going / before:.0%}) would go, "
+                    f"as when a mount is missing{': ' * bool(self.difference)}{self.difference}. Nothing was changed. "
+                    "If that is meant, pass --max-removed 1."
+                )
+
+    def splits(self, scanned: Scan | None) -> list[Split]:
+        """The data sets of the new version. One that has lost all its samples is not among them."""
+        made = next(iter(self.earlier.values())).made
+        if scanned and self.fresh is not None:
+            results = {n: replace(r, samples=r.samples.filter(self.fresh[n])) for n, r in scanned.splits.items()}
+            some = replace(scanned, reading=replace(scanned.reading, splits=results))
+        else:
+            some = scanned  # type: ignore[assignment]
+        kernel = resolve_kernel(self.job, some, made)
+        if kernel.columns() != made:
+            raise PrepError(
+                f"{self.output.root.uri} has the columns {', '.join(map(str, made))}, but this job now makes "
+                f"{', '.join(map(str, kernel.columns()))}. Pass --overwrite to build it anew."
+            )
+        splits = [
+            self._split(name, scanned, some, kernel)
+            for name in dict.fromkeys([*self.earlier, *(some.splits if some else ())])
+        ]
+        return [own for own in splits if own.result or self.kept[own.name].rows or (scanned and scanned.survey)]
+
+    def _split(self, name: str, scanned: Scan | None, some: Scan | None, kernel: Resolved[Any]) -> Split:
+        kept = self.kept.get(name, Kept())
+        earlier = checksum(to_json([[r.shard.name for r in kept.whole], [(c.kept, c.rejects) for c in kept.cut]]))
+        if scanned and some and name in some.splits:
+            split = split_of(self.job, self.output, self.packed, some, name, kernel)
+            whole = scanned.splits[name].samples
+            parts = None if whole.parts is None else part_hashes(whole)
+            return replace(
+                split, result=split.result if len(some.splits[name].samples) else None, parts=parts, earlier=earlier
+            )
+        own, source = self.earlier[name], (scanned or self.packed)
+        assert source
+        classes = own.classes and ((scanned and scanned.reading.classes) or own.classes)
+        columns = with_classes(own.published.manifest.columns, classes)
+        context = Context(
+            self.input.folder, own.published.folder, self.output.root, kernel, source.source, columns, versions(), 0, 1
+        )
+        recipe = own.published.plan.recipe | {"layout": as_saved(self.input.layout)}
+        inputs = self.packed.inputs if self.packed else self.input.stat()
+        return Split(name, None, context, recipe, classes, inputs, bool(scanned and scanned.survey), earlier=earlier)
+
+
+def with_classes(columns: tuple[AnyField, ...], classes: list[str] | None) -> tuple[AnyField, ...]:
+    """With any label set as wide as the class list."""
+    return tuple(LabelSet(c.name, shape=(len(classes or ()),)) if isinstance(c, LabelSet) else c for c in columns)
+
+
+def schema_of(
+    columns: dict[str, tuple[AnyField, ...]], classes: list[str] | None, made: tuple[AnyField, ...]
+) -> Schema:
+    """A label set of bare numbers has no names to keep."""
+    numbered = are_numbers(classes) and any(isinstance(c, LabelSet) for own in columns.values() for c in own)
+    return Schema(columns, None if numbered else classes, frozenset(column.name for column in made))
+
+
+def _saved_input(input: Input, earlier: dict[str, Earlier]) -> tuple[Input, bool]:
+    """The input under the saved layout and schema, and whether the job's own flags leave that layout as it was."""
+    first, stated = next(iter(earlier.values())), input.layout
+    classes = max((own.classes or [] for own in earlier.values()), key=len) or None
+    if input.classes and classes and input.classes[: len(classes)] != classes:
+        raise PrepError(
+            f"The list from --classes-from would renumber the classes of {first.published.folder.uri}, which an "
+            "update never does. Pass --overwrite to build it anew."
+        )
+    schema = replace(schema_of({name: own.passed for name, own in earlier.items()}, classes, first.made), drops=True)
+    if first.published.plan.format_version == 1:  # It saved no layout.
+        return replace(input, schema=schema), False
+    saved = Layout(**first.published.plan.recipe["layout"])
+    replacing: dict[str, Any] = {n: own for n, own in stated.stated().items() if n not in ("exclude", "allow")}
+    layout = replace(saved, **replacing).adding(Layout(exclude=stated.exclude, allow=stated.allow))
+    if stated.splits is None and saved.splits:
+        layout = replace(layout, splits=tuple(earlier) if any(earlier) else None)
+
+    def deciding(own: Layout) -> Layout:
+        return replace(own, splits=None, allow=[name for name in own.allow if name == "unlabelled"])
+
+    same = all(deciding(Layout(**own.published.plan.recipe["layout"])) == deciding(layout) for own in earlier.values())
+    return replace(input, layout=layout, schema=schema, settled=True), same
+
+
+def plan_update(scanner: Scanner, input: Input) -> Update:
+    """It reads no more than it must, and changes nothing that is published."""
+    job, output = scanner.job, scanner.output
+    published = output.own(job.splits)
+    for own in published.values():
+        check_recipe(own.folder, own.plan.recipe, job.recipe())
+    job = replace(job, order=next(iter(published.values())).plan.recipe["order"])
+    scanner, stated = replace(scanner, job=job), as_saved(input.layout)
+    earlier = {name: Earlier.of(own) for name, own in published.items()}
+    input, same_layout = _saved_input(
+        replace(input, natural=job.order == "source" and job.class_order == "natural"), earlier
+    )
+    packed = Packed.of(input)
+    update = Update(job, output, input, packed, earlier, {name: Kept(own.receipts) for name, own in earlier.items()})
+    whole = is_complete(job, output) and not any(own.lost for own in earlier.values())
+    plans = [own.plan for own in published.values()]
+    if packed and whole and (glance := packed.glance(stated)) and all(plan.glance == glance for plan in plans):
+        return update
+    if packed and whole and same_layout and packed.stand_alone and len({plan.inputs for plan in plans}) == 1:
+        return _by_file(update, scanner, packed)
+    return _by_sample(update, scanner.scan(input, packed, whole=True), same_layout)
+
+
+def is_complete(job: Job, output: Output) -> bool:
+    """Whether every split that the job asks for, or that the output names, is published."""
+    return bool(output.within) or set(job.splits or read_splits(output.root)) <= output.published.keys()
+
+
+def _dirty(packed: Packed | None, difference: Difference) -> pa.Array:
+    """The files that are new or changed, and those whose index or the like is."""
+    dirty = pa.chunked_array([*difference.added.chunks, *difference.changed.chunks], _TEXT).combine_chunks()
+    if packed is None or not packed.source.beside:
+        return dirty
+    stems = {posixpath.splitext(name)[0] for files in difference for name in files.to_pylist()}
+    return pa.array([name for name in packed.inputs["file"].to_pylist() if posixpath.splitext(name)[0] in stems], _TEXT)
+
+
+def _by_file(update: Update, scanner: Scanner, packed: Packed) -> Update:
+    """Packed files that stand alone are kept, dropped or converted whole."""
+    first = next(iter(update.earlier.values())).published
+    difference = Difference.since(first.folder, first.plan, packed.inputs)
+    dirty = _dirty(packed, difference)
+    changed, removed = dirty.filter(pc.invert(pc.is_in(dirty, difference.added))), difference.removed.combine_chunks()
+    kept = {name: sift_by_file(own.published, own.receipts, removed, changed) for name, own in update.earlier.items()}
+    update = replace(update, kept=kept, difference=str(difference))
+    packed = replace(packed, input=replace(packed.input, only=dirty))
+    if not packed.chosen:
+        return update
+    if not update.job.dry_run:
+        update.check_removals()
+    return replace(update, packed=packed, scanned=scanner.scan(packed.input, packed))
+
+
+def _by_sample(update: Update, scanned: Scan, same_layout: bool) -> Update:
+    kept, fresh, differences = {}, {}, []
+    for name, own in update.earlier.items():
+        if name not in scanned.splits:
+            rows = own.published.manifest.rows
+            kept[name] = Kept(dropped=rows, removed=rows, intact=False)
+    for name, result in scanned.splits.items():
+        samples, fresh[name] = result.samples, np.ones(len(result.samples), bool)
+        if not (earlier := update.earlier.get(name)):
+            continue
+        published, old_format = earlier.published, earlier.published.plan.format_version == 1
+        inputs = result.inputs if old_format else inputs_of(result, update.packed, scanned.reading.layout)
+        difference = Difference.since(published.folder, published.plan, inputs)
+        differences.append(str(difference))
+        unchanged = _unchanged(published, result, _dirty(update.packed, difference), difference)
+        plain = same_layout and not (scanned.reading.layout.table or result.packed or samples.parts is not None)
+        if not earlier.lost and (
+            (old_format and not difference) or (plain and not (len(difference.removed) or len(difference.changed)))
+        ):
+            kept[name], fresh[name] = update.kept[name], ~unchanged
+        else:
+            unchanged &= not (result.paired and (difference or earlier.lost))  # Pairs are rows that lie side by side.
+            kept[name], fresh[name] = sift_by_sample(published, earlier.receipts, samples, unchanged)
+    difference_in_words = "; ".join(dict.fromkeys(filter(None, differences)))
+    return replace(update, kept=kept, scanned=scanned, fresh=fresh, difference=difference_in_words)
+
+
+def _unchanged(published: Published, result: ScanResult, dirty: pa.Array, difference: Difference) -> Mask:
+    """Which samples come from the same files as before, and from no others."""
+    samples = result.samples
+    if samples.parts is None:
+        return ~pc.is_in(samples.files.cast(_TEXT), dirty).to_numpy()
+    unchanged = np.ones(len(samples), bool)
+    touched = pc.is_in(parts_of(samples).files.cast(_TEXT), dirty)
+    unchanged[pc.list_parent_indices(samples.parts).filter(touched).to_numpy()] = False
+    with suppress(Missing):
+        saved = np.frombuffer(published.folder.read(names.plan_part(published.plan.id, "parts", 0)), np.uint64)
+        return unchanged & np.isin(part_hashes(samples), saved)
+    return unchanged & (not len(difference.removed) + len(difference.changed))  # Format 1 does not say which had them.
