@@ -160,7 +160,7 @@ class Producer:
 
     def target(self, split: Split, plan: Plan, hidden: bool, converted: Converted | None, repairing: bool) -> Target:
         job, output, kept = self.scanner.job, self.scanner.output, self._kept(split)
-        plan, context = begin(output, split, plan, hidden, self.replacing and not repairing)
+        plan, context = begin(self.scanner, split, plan, hidden, self.replacing and not repairing)
         if converted:
             budget = converted.shares[split.name].budget
         else:

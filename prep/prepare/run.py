@@ -28,6 +28,7 @@ from prep.prepare.rerun import is_current, is_damaged, note_inputs
 from prep.serialise import serialise
 from prep.sources.input import Input
 from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import sizes_in
 from prep.storage.probe import check_writable
 
 if TYPE_CHECKING:
@@ -125,7 +126,8 @@ def _produce(job: Job, input: Input, uri: str, engine: StartEngine) -> tuple[Out
         if job.overwrite and next(history(root)).kind != "update" and (done := _as_it_is(job, input, output, engine)):
             return output, done
     try:
-        produced = _attempt(Scanner(job, output, engine), input)
+        produced = _attempt(scanner := Scanner(job, output, engine), input)
+        _tidy(scanner)
     except PrepError:
         if (newest := newest_number(root)) <= output.number:
             raise
@@ -144,9 +146,18 @@ def _produce(job: Job, input: Input, uri: str, engine: StartEngine) -> tuple[Out
 def _as_it_is(job: Job, input: Input, output: Output, engine: StartEngine) -> Produced | None:
     """What is published, if that is what the job would make."""
     plain = replace(job, overwrite=False, update=False, max_removed=Job.max_removed)
+    scanner, produced = Scanner(plain, output, engine), None
     with suppress(PrepError):
-        return _attempt(Scanner(plain, output, engine), input, check_only=True)
-    return None
+        produced = _attempt(scanner, input, check_only=True)
+    _tidy(scanner)
+    return produced
+
+
+def _tidy(scanner: Scanner) -> None:
+    """A job that has published no version, such as a repair, has no sweep to remove its work folders."""
+    root = scanner.output.root
+    for work in scanner.used if newest_number(root) <= scanner.output.number else ():
+        root.delete(list(sizes_in(root, work.uri.removeprefix(f"{root.uri}/"))))
 
 
 def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produced | None:

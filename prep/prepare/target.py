@@ -16,8 +16,8 @@ from prep.prepare.context import Context
 from prep.prepare.plan.changes import check_columns, check_input, check_recipe
 from prep.prepare.plan.merges import Pieces
 from prep.prepare.plan.plan import Plan, fingerprint, save_inputs, versions
-from prep.prepare.plan.scan import Split
-from prep.prepare.work import claim, table_bytes, work_folder
+from prep.prepare.plan.scan import Scanner, Split
+from prep.prepare.work import claim, table_bytes
 from prep.sources.samples import Samples
 from prep.storage.folder import sizes_in
 
@@ -103,11 +103,11 @@ def new_plan(output: Output, split: Split, hidden: bool, asked: Recipe, glance: 
     )
 
 
-def begin(output: Output, split: Split, plan: Plan, hidden: bool, replacing: bool) -> tuple[Plan, Context]:
+def begin(scanner: Scanner, split: Split, plan: Plan, hidden: bool, replacing: bool) -> tuple[Plan, Context]:
     """Store the plan, if it is new. A data set that is built in place takes the folder first."""
-    folder, work = split.context.output, split.context.work
+    output, folder, work = scanner.output, split.context.output, split.context.work
     if not split.by_files:
-        work = work_folder(output.root, output.number + 1, plan.id, plan.inputs, split.name)
+        work = scanner.work(plan.id, plan.inputs, split.name)
     claim(work, [plan.id])
     if not hidden:
         if replacing and not plan.input_parts and any(map(folder.stat, names.COPIES)):

@@ -21,7 +21,7 @@ from prep.prepare.plan.plan import fingerprint
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved
 from prep.prepare.plan.update import schema_of, with_classes
 from prep.prepare.progress import Progress, say
-from prep.prepare.work import claim, read_all, work_folder
+from prep.prepare.work import claim, read_all
 from prep.sources.advice import GO_ON
 from prep.sources.arrange import untaken_in_words
 from prep.sources.checks import Tally, label_findings
@@ -98,7 +98,7 @@ def convert_units(scanner: Scanner, scanned: Scan, splits: Sequence[Split], want
     deciding = replace(layout, allow=[name for name in layout.allow if name == "unlabelled"])
     key = [first.context.versions, first.recipe | {"layout": as_saved(deciding)}, first.context.kernel.columns()]
     key += [input.schema.columns, input.schema.classes, input.classes, fingerprint(survey.packed.inputs), list(wanted)]
-    work = work_folder(scanner.output.root, scanner.output.number + 1, key, survey.packed.chosen, bool(survey.novel))
+    work = scanner.work(key, survey.packed.chosen, bool(survey.novel))
     claim(work)
     # A task reports every finding, so that allowing one afterwards needs no work to be redone.
     input = replace(input, layout=deciding, settled=True, extent="unit")

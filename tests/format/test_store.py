@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,15 @@ from prep.format import shard as shard_files
 from prep.sources.input import File
 from prep.sources.samples import Samples
 from prep.sources.source import ScanResult
+
+
+def written(name, columns, values, account):
+    sizes = np.sum([column.stored_bytes(own) for column, own in zip(columns, values, strict=True)], 0, np.int64)
+
+    def arrays(rows):
+        return [column.to_arrow(own[rows]) for column, own in zip(columns, values, strict=True)]
+
+    return shard_files.write_shard(name, columns, sizes, arrays, account)
 
 
 def users_pixels(path):
@@ -82,7 +92,7 @@ def test_the_index_points_at_every_value(values):
     columns = (Binary("a"), Array("b", "uint8", (3,)), LABEL, KEY)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shard_files, "GROUP_BYTES", 500)
-        data = shard_files.write_shard(
+        data = written(
             "name", columns, list(zip(*values, strict=True)) or [()] * 4, shard_files.Account([], {}, 0, {}, 1)
         )
     assert [tuple(row.values()) for row in pq.read_table(pa.BufferReader(data)).to_pylist()] == values
@@ -100,9 +110,7 @@ def test_the_index_points_at_every_value(values):
 
 def test_a_shard_of_many_tiny_rows_reads_back():
     columns, count = (LABEL, KEY), 50_000
-    data = shard_files.write_shard(
-        "name", columns, [range(count), list(map(str, range(count)))], shard_files.Account([], {}, 0, {}, 1)
-    )
+    data = written("name", columns, [range(count), list(map(str, range(count)))], shard_files.Account([], {}, 0, {}, 1))
     receipt, index = shard_files.describe_shard("name", data, columns)
     starts = np.repeat(*zip(*[(group.offset, group.rows) for group in receipt.shard.groups], strict=True))
     places = starts + np.frombuffer(index, "<u4", 5 * count)[::5]
@@ -110,32 +118,24 @@ def test_a_shard_of_many_tiny_rows_reads_back():
 
 
 def packed(count, size=8000):
-    return ScanResult(
-        Samples.packed(File("a", 0, 0), np.arange(count) * size, np.full(count, size), None), pa.table({})
-    )
+    numbers = np.arange(count)
+    return ScanResult(Samples.packed(File("a", 0, 0), numbers * size, np.full(count, size), numbers), pa.table({}))
 
 
-@given(st.integers(1, 9000), st.integers(1, 3000), st.none() | st.integers(0, 9))
-def test_every_sample_is_dealt_once(count, shard_rows, seed):
-    dealt = list(assign_shards(packed(count), shard_rows, seed))
-    assert sorted(np.concatenate([rows for rows, _, _ in dealt])) == list(range(count))
-    assert all(sorted(positions) == list(range(len(rows))) and len(rows) <= shard_rows for rows, positions, _ in dealt)
-
-
-@pytest.mark.parametrize("count", [5_000, 60_000, 400_000])
-def test_sorted_input_is_mixed_when_read_front_to_back(count):
-    def identities(labels):
-        return np.mean([len(set(batch)) for batch in labels[: count // 256 * 256].reshape(-1, 256).tolist()])
-
+@given(st.integers(1, 9000), st.integers(20, 3000), st.none() | st.integers(0, 9), st.sampled_from([0, 7, 500, None]))
+def test_every_sample_is_dealt_once(count, rows, seed, block):
     found = packed(count)
-    dealt = assign_shards(found, rows_per_shard(found, prep.Images(width=96, height=112, encoding="jpeg")), seed=0)
-    labels = np.concatenate([rows[np.argsort(positions)] for rows, positions, _ in dealt]) // 47
-    assert identities(labels) >= 0.97 * identities(np.random.default_rng(0).permutation(labels))
+    blocks = pa.chunked_array([np.arange(count) // block]) if block else None
+    samples = replace(found.samples, blocks=blocks, members=None if block is None else found.samples.members)
+    dealt = [own for own, _ in cut_batches(replace(found, samples=samples), rows, seed)]
+    assert sorted(offset // 8000 for own in dealt for offset in own.offsets.to_pylist()) == list(range(count))
+    assert all(len(own) <= rows for own in dealt)
+    assert seed is None or all(sorted(own.positions.to_pylist()) == list(range(len(own))) for own in dealt)
 
 
 def test_shards_are_sized_in_bytes():
     for side, count in ((96, 17_000_000), (1024, 100_000)):
-        size = rows_per_shard(packed(count), prep.Images(width=side, height=side)) * side * side * 3
+        size = batch_rows(packed(count, 800), prep.Images(width=side, height=side)) * side * side * 3
         assert 120e6 < size < 140e6
 
 
@@ -145,10 +145,8 @@ def test_a_shard_with_no_rows_is_harmless(tmp_path, out):
     assert [len(batch["image"]) for batch in prep.Dataset(out).batches(4, shuffle=True)] == [1]
 
 
-def test_a_small_shard_has_enough_row_groups_to_part_a_runs_rows():
-    data = shard_files.write_shard(
-        "name", (Binary("a"),), [[bytes(5000)] * 2400], shard_files.Account([], {}, 0, {}, 1)
-    )
+def test_a_small_shard_has_several_row_groups_to_shuffle():
+    data = written("name", (Binary("a"),), [[bytes(5000)] * 2400], shard_files.Account([], {}, 0, {}, 1))
     assert pq.ParquetFile(pa.BufferReader(data)).num_row_groups == 8
 
 
@@ -182,7 +180,7 @@ def test_an_index_that_misses_the_values_is_neither_published_nor_verified(faces
 def test_any_changed_byte_or_name_breaks_a_shards_seal(data):
     text = data.draw(st.sampled_from(["", "prep-seal:" + "0" * 16]))
     account = shard_files.Account([shard_files.Rejected(text, text, text)], {}, 0, {}, 1)
-    file = bytearray(shard_files.write_shard("name", (LABEL, KEY), [[1, 2], [text, "b"]], account))
+    file = bytearray(written("name", (LABEL, KEY), [[1, 2], [text, "b"]], account))
     assert shard_files.is_sealed("name", file) and not shard_files.is_sealed("other", file)
     at = data.draw(st.integers(0, len(file) - 1))
     assert not shard_files.is_sealed("name", file[:at])

@@ -22,7 +22,8 @@ def source(tmp_path):
 def test_one_split_is_not_rebuilt_with_another_class_list(source, out, val_is_finished):
     build(source, out)
     if not val_is_finished:
-        (out / "val/_prep/manifest.json").unlink()
+        for manifest in out.glob("val/_prep/**/manifest.json"):
+            manifest.unlink()
     before = stored(out)
     write(source, {"train/ant/1.png": swatch(9)})
     with pytest.raises(prep.PrepError, match=r"train has another class list than .*val"):

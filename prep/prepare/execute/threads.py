@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Any
 
@@ -75,9 +75,9 @@ def run_steps(
         future.add_done_callback(results.put)
     try:
         for _ in futures:
-            while not any((result := results.get()) is future for future in futures):
+            while not isinstance(result := results.get(), Future):
                 yield result
-            result.result()  # type: ignore[attr-defined]
+            result.result()
     finally:
         stopping.set()
         pool.shutdown(wait=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -149,13 +149,19 @@ class Scanner:
     job: Job
     output: Output
     engine: StartEngine
+    used: list[Folder] = field(default_factory=list)
+    """The work folders that the job has had."""
+
+    def work(self, *key: object) -> Folder:
+        self.used.append(work_folder(self.output.root, self.output.number + 1, *key))
+        return self.used[-1]
 
     def scan(self, input: Input, packed: Packed | None, whole: bool = False) -> Scan:
         """`packed` are the input's files, if they are that. Unless `whole`, the reading may be of excerpts."""
         if not packed or packed.size <= surveys.SMALL_BYTES:
             return Scan(input, decide(input))
         key = "lists", packed.source.description, input.sample_names, input.layout.image_column, input.layout.table
-        work = None if self.job.dry_run else work_folder(self.output.root, self.output.number + 1, *key)
+        work = None if self.job.dry_run else self.work(*key)
         by_files = not whole and packed.stand_alone and self.job.order != "source"
         if by_files and (scanned := self.from_excerpts(packed.survey(work, self.engine))):
             return scanned
