@@ -83,6 +83,22 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.fixture
+def in_units():
+    """Packed input of any size is treated as large input is, until this is undone. One small file is looked at."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("prep.prepare.plan.survey.SMALL_BYTES", 0)
+        patch.setattr("prep.prepare.plan.survey._LOOKED_AT", 1)
+        patch.setattr("prep.prepare.plan.survey.share_of", lambda size: max(1, size // 64))
+        yield patch
+
+
+@pytest.fixture(params=["listed", "in units"])
+def either_way(request):
+    if request.param == "in units":
+        request.getfixturevalue("in_units")
+
+
 @pytest.fixture(scope="session")
 def moto():
     import logging

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import json
 import os
 import signal
 import subprocess
@@ -36,6 +37,16 @@ def rows(output):
 
 def by_key(output, column="label"):
     return {row["key"]: row[column] for row in rows(output)}
+
+
+def by_name(output):
+    """The rows in the order of their keys, with the names of their classes as labels."""
+    classes = json.loads(Path(output, "_prep/classes.json").read_text())
+    found = sorted(rows(output), key=lambda row: row["key"])
+    for row in found if classes else ():
+        if "label" in row:
+            row["label"] = sorted(classes[n] for n in np.ravel(row["label"]).astype(int) if n >= 0)
+    return found
 
 
 def stored(output):

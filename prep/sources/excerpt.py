@@ -11,10 +11,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from prep.sources.detect.splits import family, split_of
 from prep.sources.detect.tables import NO_LABELS
+from prep.sources.formats.members import key_of
 from prep.sources.input import TABLE, Input, named
 from prep.sources.number_lists import is_list
 from prep.sources.pattern import Paths
@@ -24,7 +25,7 @@ WEIGHT = "weight"
 """The detail that says how many samples one of an excerpt stands for."""
 
 _HEAD, _RUNS, _RUN = 128, 32, 32
-_OF_A_TRAIT = 4
+_OF_A_TRAIT, _GROUP = 4, 8
 _FEW = 16
 """Where a file has more names than this at one depth, or values in one column, no single one is a trait."""
 _MOST_TRAITS = 256
@@ -41,7 +42,7 @@ def traits(name: str, samples: Samples) -> dict[str, int]:
     """Each trait of one file's samples, and the first row that has it."""
     kind, found = file_kind(name), {}
     for about, values in _traits(samples) if len(samples) else ():
-        encoded = values.cast(_TEXT).fill_null("\0").dictionary_encode().combine_chunks()
+        encoded = values.cast(_TEXT).fill_null("\0").combine_chunks().dictionary_encode()
         codes, firsts = np.unique(encoded.indices.to_numpy(), return_index=True)
         for value, row in zip(encoded.dictionary.take(codes[:_MOST_TRAITS]).to_pylist(), firsts.tolist(), strict=False):
             found[f"{kind}: {about} {value:.200}"] = row
@@ -82,9 +83,22 @@ def _kinds(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def rows_from(samples: Samples, firsts: ArrayLike, length: int = _OF_A_TRAIT) -> Samples:
-    """The runs that begin at these rows, in their order in the file, and with nothing left of the other rows."""
-    rows = np.unique(np.add.outer(np.asarray(firsts, np.int64), np.arange(length)))
-    table, rows = samples.to_arrow(), rows[(rows >= 0) & (rows < len(samples))]
+    """The runs that begin at these rows, in their order in the file, and with nothing left of the other rows.
+
+    Members that differ only after their first dot, as a WebDataset's do, stay together.
+    """
+    table = samples.to_arrow()
+
+    def around(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        rows = np.unique(np.add.outer(np.asarray(firsts, np.int64), offsets))
+        return rows[(rows >= 0) & (rows < len(samples))]
+
+    rows = around(np.arange(length))
+    if samples.members is not None and samples.members.type == _TEXT:
+        near = around(np.arange(-_GROUP, length + _GROUP))
+        keys = np.array(list(map(key_of, samples.members.take(near).to_pylist())), object)
+        wanted = set(keys[np.isin(near, rows)])
+        rows = near[np.array([key in wanted for key in keys], bool)]
     return Samples.from_arrow(without_dictionaries(table.take(rows)))
 
 

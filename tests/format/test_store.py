@@ -16,6 +16,7 @@ from support import SMALL, build, by_key, encoded, noise, opened, rows, shards, 
 import prep
 from prep.fields import KEY, LABEL, Array, Binary
 from prep.format import shard as shard_files
+from prep.prepare.plan.assign_shards import batch_rows, cut_batches
 from prep.sources.input import File
 from prep.sources.samples import Samples
 from prep.sources.source import ScanResult

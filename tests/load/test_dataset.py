@@ -43,7 +43,7 @@ def test_look_up_by_key(prepared):
 def test_rows_from_s3_cost_only_themselves_unless_all_fit_in_the_cache(prepared, s3, proxy, cache_bytes):
     data = prep.Dataset(s3.upload(prepared, "d"), cache_bytes=cache_bytes)
     read = [path.rpartition("/")[2] for method, path, _ in proxy.log if method == "GET"]
-    assert read == ["manifest.json", "classes.json"]
+    assert read == ["manifest.json", "00001.json", "classes.json"]
     assert_same(data, prepared, [0, 100, 239])
     assert (proxy.fetched() < 3 * 2400) == (cache_bytes == 0)
     assert data["id_3/61.jpg"]["label"] == 3
@@ -133,6 +133,7 @@ def test_what_is_not_a_finished_data_set_says_what_it_is(faces, tmp_path, out):
     manifest.write_text("{")
     assert "manifest.json is damaged" in refusal()
     manifest.unlink()
+    (out / "_prep/versions/00001.json").unlink()
     write(out, {"INCOMPLETE-rerun-the-job.parquet": b""})
     assert f"{out} is unfinished" in refusal()
     assert "does not exist" in refusal(tmp_path / "no")

@@ -125,14 +125,14 @@ def test_overwrite_removes_only_what_prep_wrote_and_only_for_a_sound_job(faces, 
     before = stored(write(build(faces, out, **SMALL), mine))
     with pytest.raises(prep.PrepError, match="Found none"):
         build(write(tmp_path / "in", {"x.doc": b""}), out, overwrite=True, **SMALL)
-    with pytest.raises(prep.PrepError, match="1 of 1 samples .* nothing was published"):
+    with pytest.raises(prep.PrepError, match=r"1 of 1 samples .* nothing was published"):
         build(write(tmp_path / "in", {"x.jpg": b""}), out, overwrite=True, **SMALL)
     with pytest.raises(prep.PrepError, match="but the first image is"):
         build(write(tmp_path / "in", {"y.png": swatch(1), "z.png": swatch(1, (9, 9))}), out, overwrite=True)
     prep.clean(out)
     assert stored(out) == before
     build(faces, out, overwrite=True, keep=0, **FEW)
-    assert rows(out) == rows(build(faces, tmp_path / "clean", **FEW))
+    assert pq.read_table(shards(out)).to_pylist() == rows(build(faces, tmp_path / "clean", **FEW))
     assert stored(out).items() >= mine.items() and len(stored(out)) == len(stored(tmp_path / "clean")) + len(mine) + 1
 
 

@@ -13,7 +13,7 @@ from prep.format.manifest import Manifest, read_json, read_splits, to_json
 from prep.format.versions import Version, history, newest_number
 from prep.prepare.commit.output import mark_incomplete, split_folder
 from prep.prepare.plan.plan import Plan
-from prep.storage.folder import Folder, sizes_in
+from prep.storage.folder import Folder, Missing, sizes_in
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def _swap_to(root: Folder, version: Version) -> None:
         own.folder.delete(own.going)
         for copy in names.COPIES:  # The plan's comes last, and shows that the others are there.
             if own.plan:
-                own.folder.copy({names.of_plan(own.plan, copy): copy})
+                with suppress(Missing):
+                    own.folder.put(copy, own.folder.read(names.of_plan(own.plan, copy)))
             else:
                 own.folder.delete([copy])
     if swaps:

@@ -103,7 +103,7 @@ def _examples(input: Input, file: File) -> Contents:
         rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
     names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
     try:
-        columns = {name: pa.array([(row or {}).get(name) for row in rows]) for name in names}
+        columns = {name: pa.chunked_array([pa.array([(row or {}).get(name) for row in rows])]) for name in names}
     except pa.ArrowException as error:
         raise PrepError(f"The examples in {place} don't hold the same kinds of value: {error}.") from None
     samples = Samples.packed(file, offsets, sizes, np.arange(len(rows)), feature=pa.repeat(image, len(rows)))

@@ -23,6 +23,8 @@ _LOOKED_AT = 2000
 def one_image_each(input: Input, samples: Samples) -> Samples:
     """Where `0.jpg` has sidecars, `0.seg.png` belongs to it and is left out. Images of equal rank are a finding."""
     assert samples.members is not None
+    if input.settled:
+        return samples
     first = samples.slice(0, _LOOKED_AT)
     by_key = defaultdict(set)
     for file, name in zip(first.files.to_pylist(), samples.members[:_LOOKED_AT].to_pylist(), strict=True):
@@ -37,6 +39,7 @@ def one_image_each(input: Input, samples: Samples) -> Samples:
     extra = [end for end in ends if end.count(".") > 1]
     if samples.cells and extra and all(len(own - set(extra)) == 1 for own in whole):
         input.choices.note(f"Passed over the images named *{', *'.join(extra)}, which belong to another image each.")
+        input.choices.use(exclude=input.layout.adding(Layout(exclude=[f"*{escape(end)}" for end in extra])).exclude)
         for end in extra:
             samples = samples.filter(pc.invert(pc.ends_with(samples.members, end)))
         return samples
