@@ -16,7 +16,9 @@ import tyro
 
 from benchmarks.harness import Bench, Row, Unavailable
 
-Suite = Literal["glint", "planning", "loading", "gpu", "cluster", "images", "beyond_images", "estimates", "matrix"]
+Suite = Literal[
+    "glint", "packed", "planning", "loading", "gpu", "cluster", "images", "beyond_images", "estimates", "matrix"
+]
 
 
 def main(

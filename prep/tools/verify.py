@@ -1,6 +1,7 @@
 """Reading a whole data set to find damage."""
 
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -77,7 +78,7 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
     for name in folder.listing()["file"].to_pylist():
         if name in names.MARKERS:
             yield f"{name} says that the job is unfinished"
-        elif name not in listed and not name.startswith(("_", ".")) and not names.is_clutter(name):
+        elif name not in listed and not re.search(rf"^[_.]|/{names.STATE}/", name) and not names.is_clutter(name):
             yield f"{name} is a stray file"
     with ThreadPoolExecutor(4) as pool:
         yield from filter(None, pool.map(partial(_check_shard, folder, manifest), manifest.shards))

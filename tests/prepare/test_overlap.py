@@ -24,7 +24,7 @@ def sets(tmp_path):
 )
 def test_a_job_that_would_replace_its_input_is_refused(sets, input, output, overwrite):
     before = stored(sets)
-    with pytest.raises(prep.PrepError, match="Write to another output"):
+    with pytest.raises(prep.PrepError, match=r"(Write to|Choose) another output"):
         build(sets / input, f"{sets}/{output}", width=4, height=4, overwrite=overwrite)
     assert stored(sets) == before
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sources.test_containers import PACKERS, table, tar
 from support import SMALL, build, by_name, rows, shards, stored, swatch, write
+from test_containers import PACKERS, table, tar
 
 import prep
 from prep.format import piece as pieces
@@ -122,7 +122,7 @@ def test_a_flag_that_no_unit_uses_and_samples_that_no_pattern_fits_are_findings(
     with pytest.raises(prep.PrepError, match="No file in this input fits --exclude nope"):
         build(source, out, exclude=["nope"], **FEW)
     with pytest.raises(prep.PrepError, match="6 of 48 samples would be passed over"):
-        build(source, out, pattern=["*/{label}/*"], **FEW)
+        build(source, out, pattern=["{label}/*"], **FEW)
     assert len(rows(build(source, out, exclude=["deep"], **FEW))) == 42
 
 

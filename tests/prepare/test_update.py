@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sources.test_containers import PACKERS, table, tar, zipped
 from support import ROOT, build, by_name, encoded, noise, rows, shards, stored, swatch, write
+from test_containers import PACKERS, table, tar, zipped
 
 import prep
 from prep.cli.main import main
@@ -257,18 +257,19 @@ def test_a_damaged_shard_is_not_copied(source, out):
         build(source, out, update=True, **FEW)
 
 
-def test_an_episode_that_loses_a_step_is_converted_again_and_statistics_follow(tmp_path, out):
+def test_an_episode_that_loses_a_frame_is_judged_again_and_statistics_follow(tmp_path, out):
     source = tmp_path / "in"
-    for episode in range(4):
-        (source / f"run{episode}").mkdir(parents=True)
-        for step in range(3):
-            np.savez(source / f"run{episode}/{step}.npz", obs=np.array([episode, step], "f4"))
+    for episode in range(8):
+        (source / f"obs_act_etc/{episode}").mkdir(parents=True)
+        np.savez(source / f"obs_act_etc/{episode}/data.npz", obs=np.full((3, 2), episode, "f4"))
+        write(source, {f"states_and_ims/{episode}/ims/{step}.png": swatch(step) for step in range(3)})
     build(source, out, prep.Episodes())
-    (source / "run1/2.npz").unlink()
-    shutil.rmtree(source / "run3")
+    (source / "states_and_ims/7/ims/2.png").unlink()
+    for folder in source.glob("*/6"):
+        shutil.rmtree(folder)
     data = prep.Dataset(build(source, out, prep.Episodes(), update=True))
     expected = prep.Dataset(build(source, tmp_path / "fresh", prep.Episodes()))
-    assert sorted(row["steps"] for row in data) == [2, 3, 3]
+    assert (len(data), data.manifest.rejects) == (6, expected.manifest.rejects)
     assert data.statistics["obs"].max == expected.statistics["obs"].max
     assert data.statistics["obs"].mean == pytest.approx(expected.statistics["obs"].mean)
 
@@ -309,14 +310,14 @@ def test_a_data_set_of_format_1_is_updated(name, tmp_path, out):
     assert prep.Dataset(build(source, out, update=True, **options) / folder.relative_to(out)).version == 1
     (source / gone).unlink()
     new = "train/" * (name == "splits") + "aardvark/0.png"
-    build(write(source, {new: swatch(9)}), out, update=True, **options)
+    build(write(source, {new: swatch(9, (14, 16))}), out, update=True, **options)
     data = prep.Dataset(folder)
     assert (data.version, data.classes) == (2, [*old.classes, "aardvark"]) and prep.verify(out)
     assert [row for row in by_name(folder) if row["key"] != new] == [row for row in before if row["key"] != gone]
     assert [row["key"] for row in old] == [row["key"] for row in prep.Dataset(folder, version=1)]
     prep.clean(out)
     assert not any(gone.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
-    build(write(source, {new.replace("0.", "1."): swatch(8)}), out, update=True, **options)
+    build(write(source, {new.replace("0.", "1."): swatch(8, (14, 16))}), out, update=True, **options)
     assert len(prep.Dataset(folder)) == len(old) + 1
 
 
@@ -327,7 +328,7 @@ FILES = st.dictionaries(st.tuples(st.sampled_from("abcd"), st.integers(0, 3)), s
 @given(st.lists(FILES, min_size=2, max_size=4), st.booleans())
 def test_any_series_of_updates_ends_with_the_rows_of_a_fresh_build(tmp_path_factory, states, packed):
     folder = tmp_path_factory.mktemp("series")
-    options = {"pattern": ["*/{label}/*"], "max_rejects": 1, "allow": ["unique-labels"]} | FEW
+    options = {"pattern": ["{label}/*"], "max_rejects": 1, "allow": ["unique-labels"]} | FEW
     classes, before = [], {}
     for state in states:
         files = {f"{name}/{n}.png": swatch(level) if level else b"x" for (name, n), level in state.items()}
@@ -336,8 +337,6 @@ def test_any_series_of_updates_ends_with_the_rows_of_a_fresh_build(tmp_path_fact
             files = {
                 f"{n}.tar": tar({name: data for name, data in files.items() if f"/{n}." in name}) for n in range(4)
             }
-        else:
-            files = {f"all/{name}": data for name, data in files.items()}
         for name in before.keys() - files.keys():
             (folder / "in" / name).unlink()
         source, before = write(folder / "in", dict(files.items() - before.items())), files

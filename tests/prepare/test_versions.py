@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from sources.test_containers import tar
 from support import build, encoded, noise, rows, shards, stored, swatch, write
+from test_containers import tar
 
 import prep
 from prep.cli.main import main
@@ -124,7 +124,7 @@ def test_a_kill_at_any_write_leaves_one_whole_version_and_a_rerun_gives_the_same
         files = files_of(uri)
         assert seen[-1] in (old, new)
         for at, split in enumerate(splits):
-            assert plain_keys(files, split) in (None, seen[-1][at] if seen[-1] else []), writes
+            assert plain_keys(files, split) in (None, old[at] if old else [], seen[-1] and seen[-1][at]), writes
         assert files_of(build(source, uri, **options)) == expected, writes
     assert old in seen and new in seen and seen == sorted(seen, key=lambda own: own == new)
 

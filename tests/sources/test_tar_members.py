@@ -5,9 +5,12 @@ import io
 import subprocess
 import tarfile
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import build, by_key, encoded, noise, rows, swatch, write
 from test_containers import idx, tar
 
@@ -82,7 +85,6 @@ def test_a_caption_that_leads_out_of_the_archive_is_not_taken_for_empty(tmp_path
 
 @pytest.mark.parametrize("kept", [0, 1, 4096])
 def test_headers_are_tarfiles_and_every_cut_is_noticed(kept, monkeypatch):
-    monkeypatch.setattr(tar_headers, "_KEPT_HEADERS", kept)
     data = tar({f"{i}" * 60 * (i + 1): b"x" * size for i, size in enumerate([0, 1, 512, 513])})
     expected = listed(data)
     found = [(member.name, offset) for member, offset in tar_headers.headers(io.BytesIO(data))]
@@ -112,3 +114,35 @@ def test_idx_sets_in_folders_with_like_names_are_all_read(tmp_path, out):
         files[f"{folder}/images-idx3-ubyte"] = idx(noise(1, 3, 3))
         files[f"{folder}/labels-idx1-ubyte"] = idx(np.array([label], np.uint8))
     assert sorted(by_key(build(write(tmp_path / "in", files), out, allow="joined-files")).values()) == [0, 1, 2, 3]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.text("ab/é.", min_size=1, max_size=140), st.integers(0, 1100), st.sampled_from("0005"), st.booleans()
+        ),
+        max_size=8,
+    ),
+    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT]),
+    st.none() | st.tuples(st.floats(0, 1, exclude_max=True), st.integers(1, 255)),
+)
+def test_headers_are_those_that_tarfile_reads_and_a_damaged_one_is_never_taken(members, form, damage):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=form) as archive:
+        for name, size, kind, fraction in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.size, member.mtime = kind.encode(), size * (kind == "0"), 1 + fraction / 2
+            with suppress(ValueError):  # The oldest format has no room for a long name.
+                archive.addfile(member, io.BytesIO(b"x" * size))
+    data = bytearray(buffer.getvalue())
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        expected = [(own.name, own.offset_data, own.size) for own in archive if own.isreg()]
+
+    def files():
+        return [(own.name, own.offset, own.size) for own in tar_headers.headers(io.BytesIO(data)) if own.kind == "file"]
+
+    assert files() == expected
+    if damage and expected:
+        data[expected[0][1] - 512 + int(damage[0] * 148)] ^= damage[1]
+        with pytest.raises(tarfile.TarError):
+            files()

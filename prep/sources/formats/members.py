@@ -18,12 +18,16 @@ SIDECARS = ("cls", "txt", "json")
 MAX_SIDECAR_BYTES = 1 << 20
 _MOST_TABLES = 10_000
 _CLUTTER, _TABLE, _ARCHIVE = re.compile(CLUTTER), re.compile(TABLE), re.compile(rf"{ARCHIVE}$")
+_MAYBE_CLUTTER = re.compile(r"/[._@$ltdTD]")
+"""It takes a tenth of the time, and rules out most names."""
 
 Place = tuple[int, ...]
 """A member's offset, size and any details."""
 
 
 def tidy_name(name: str) -> str:
+    if name.isascii() and name[:1] not in "./" and "\\" not in name:
+        return name
     return re.sub(r"^(\.{0,2}/)+", "", name.replace("\\", "/").encode(errors="backslashreplace").decode())
 
 
@@ -53,7 +57,7 @@ class Members:
 
     def add(self, name: str, place: Place, size: int, read: Callable[[], bytes | None]) -> None:
         name, self.unused = tidy_name(name), self.unused + 1
-        if _CLUTTER.search(name):
+        if _MAYBE_CLUTTER.search(f"/{name}") and _CLUTTER.search(name):
             return
         if self.wanted.search(name):
             if name in self._listed:

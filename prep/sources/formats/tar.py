@@ -6,14 +6,14 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
 from prep.sources.formats.archive import Archive
 from prep.sources.formats.members import MAX_SIDECAR_BYTES, Members, tidy_name
-from prep.sources.formats.tar_headers import headers
+from prep.sources.formats.tar_headers import Header, headers
 from prep.sources.input import CLUTTER, File
 from prep.sources.ranges import MAX_UNPACKED_BYTES, too_large
 from prep.sources.samples import Samples
@@ -48,29 +48,29 @@ def _members(folder: Folder, file: File, members: Members) -> Samples:
     links, count = set(), 0
     with unpacked(folder, file.name) as stream:
         try:
-            for home, member, offset in _with_inner(stream, members):
-                name = home + tidy_name(member.pax_headers.get("GNU.sparse.name", member.name))
-                if member.issym():
-                    entries[name] = member.linkname
-                elif member.islnk():  # It keeps what its target holds now, even if that is replaced later.
-                    entries[name] = entries.get(home + tidy_name(posixpath.normpath(member.linkname)), _NOWHERE)
-                elif member.isreg():
+            for home, name, member in _with_inner(stream, members):
+                if member.kind == "file":
                     if isinstance(earlier := entries.get(name), _Content):
                         replaced.append((name, earlier))
-                    entries[name] = content = _content(member, offset)
+                    entries[name] = content = _content(member)
                     if members.is_sidecar(name) and member.size <= MAX_SIDECAR_BYTES:
-                        texts[offset] = stream.read(content.size)
+                        texts[member.offset] = stream.read(content.size)
+                elif member.kind == "symlink":
+                    entries[name] = member.target
+                elif member.kind == "link":  # It keeps what its target holds now, even if that is replaced later.
+                    entries[name] = entries.get(home + tidy_name(posixpath.normpath(member.target)), _NOWHERE)
                 else:
                     continue
                 count += 1
-                if not member.isreg():
+                if member.kind != "file":
                     links.add(name)
         except tarfile.TarError as error:
             raise PrepError(
                 f"{members.place} is cut off, damaged or not a tar archive ({error}). Copy it again."
             ) from None
     # Samples that share their bytes keep this order: the member itself, and then its links.
-    contents = {name: _follow(entries, name) for name in sorted(entries, key=links.__contains__)}
+    contents = {name: own for name, own in entries.items() if name not in links and isinstance(own, _Content)}
+    contents |= {name: _follow(entries, name) for name in entries if name in links} if links else {}
     linked = {contents[name][:3] for name in links if members.is_sidecar(name)} - {_NOWHERE[:3]}
     if unread := sorted(where for where in linked if where[0] not in texts and where[2] <= MAX_SIDECAR_BYTES):
         with unpacked(folder, file.name) as stream:  # Their targets are not named as sidecars.
@@ -94,18 +94,20 @@ def _members(folder: Folder, file: File, members: Members) -> Samples:
     return samples
 
 
-def _with_inner(stream: BinaryIO, members: Members) -> Iterator[tuple[str, tarfile.TarInfo, int]]:
-    """As `headers`, with each one's folder. A plain tar inside the archive, as ImageNet has, counts as a folder."""
-    for member, offset in headers(stream):
+def _with_inner(stream: BinaryIO, members: Members) -> Iterator[tuple[str, str, Header]]:
+    """Each header, after its folder and its path. A plain tar inside the archive, as ImageNet has, is a folder."""
+    for member in headers(stream):
         name = tidy_name(member.name)
-        plain = member.isreg() and member.sparse is None and member.size
-        if plain and name.lower().endswith(".tar") and not (members.wanted.search(name) or re.search(CLUTTER, name)):
-            yield from ((f"{name}/", *inner) for inner in headers(stream, offset + member.size))
+        plain = name[-4:].lower() == ".tar" and member.kind == "file" and member.sparse is None and member.size
+        if plain and not (members.wanted.search(name) or re.search(CLUTTER, name)):
+            for inner in headers(stream, member.offset + member.size):
+                yield f"{name}/", f"{name}/{tidy_name(inner.name)}", inner
         else:
-            yield "", member, offset
+            yield "", name, member
 
 
-def _content(member: Any, offset: int) -> _Content:
+def _content(member: Header) -> _Content:
+    offset = member.offset
     if member.sparse is None:
         return _Content(offset, member.size, member.size)
     pieces = [(at, size) for at, size in member.sparse if size]
