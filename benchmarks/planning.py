@@ -1,10 +1,11 @@
-"""Planning at Glint360K's full size, and from a large table. Listings are made up, and no image is read."""
+"""The driver's part of very large jobs. Listings and the results of tasks are made up."""
 
 import json
 import struct
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,15 +16,25 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 import prep
-from benchmarks.harness import PYTHON, Bench, Row, run
-from prep.prepare.run import prepare
+from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
+from benchmarks.made import CONTAINERS
+from benchmarks.simulated import Planned, Simulated
 from prep.sources.formats.recordio import MAGIC
 from prep.storage.local import LocalFolder
 from prep.storage.s3 import listing_page
-from prep.tools.made_faces import record
+from prep.tools.made_faces import faces, record
 
 IMAGES, IDENTITIES = 17_091_657, 360_232
 TABLE_ROWS = 10_000_000
+KERNEL = prep.Images(width=96, height=112, encoding="jpeg", color="rgb", bits=16, mean=0.5, std=128 / 255)
+_FIRST_BATCH = """
+import json, sys, time, torch, prep
+start = time.perf_counter()
+data = prep.Dataset(sys.argv[1])
+opened = time.perf_counter() - start
+next(iter(prep.Loader(data, 256, flip=True)))
+print(json.dumps([opened, time.perf_counter() - start]))
+"""
 
 
 def _write_index(folder: Path, images: int, identities: int) -> None:
@@ -75,38 +86,82 @@ def _write_table(folder: Path, images: int, identities: int) -> None:
             pyarrow.csv.write_csv(piece, file, pyarrow.csv.WriteOptions(include_header=not at))
 
 
-def _plan(form: str, source: str, output: str, images: int, identities: int) -> None:
+def _plan(source: str, output: str, images: int, identities: int) -> None:
     making = 0.0
 
     def listing(folder: LocalFolder, under: str = "", real: Any = LocalFolder.listing) -> pa.Table:
         nonlocal making
-        if form == "index" or folder.uri != source:
+        if folder.uri != source:
             return real(folder, under)
         table, making = _listing(images, identities)
         return pa.concat_tables([real(folder, under), table])
 
-    start = time.perf_counter()
-    kernel = prep.Images(width=96, height=112, encoding="jpeg", color="rgb", bits=16)
-    with mock.patch.object(LocalFolder, "listing", listing):
-        (work,) = prepare(prep.Job(input=source, output=output, kernel=kernel), start_engine=lambda: None)
-    shards = work.plan.shards
-    assert work.plan.samples == images
-    facts = {"shards": len(shards), "own": shards[0].listed_at[2], "requests": sum(shard.requests for shard in shards)}
+    start, cluster = time.perf_counter(), Simulated(stop_at_batches=True)
+    with mock.patch.object(LocalFolder, "listing", listing), suppress(Planned):
+        cluster.run(prep.Job(input=source, output=output, kernel=KERNEL))
+    assert sum(batch.samples for batch in cluster.batches) == images
+    facts = {"shards": len(cluster.batches), "own": cluster.batches[0].listed_at.size}
+    facts["requests"] = sum(batch.requests for batch in cluster.batches)
     print(json.dumps({"seconds": time.perf_counter() - start - making} | facts))
 
 
-def full_size(bench: Bench) -> Iterator[Row]:
+def _simulate(source: str, output: str, model: str, shard_rows: int) -> None:
+    """Run the job's driver, with made-up results in place of its tasks that convert, merge and count."""
+    start, cluster = time.perf_counter(), Simulated(Path(model))
+    result = cluster.run(prep.Job(input=source, output=output, kernel=KERNEL, shard_rows=shard_rows or None))
+    (manifest,) = result.manifests.values()
+    facts = {"rows": result.rows, "shards": len(manifest.shards), "pieces": cluster.pieces, "listing": cluster.listing}
+    print(json.dumps({"seconds": time.perf_counter() - start - cluster.seconds, "requests": cluster.requests} | facts))
+
+
+def _model(bench: Bench, rows: int) -> tuple[Path, Path]:
+    """An archive of faces, and a data set of one shard that is made from it."""
+    archive = bench.made(f"archive-{rows}", lambda folder: CONTAINERS["tar"](folder, list(faces(rows))))
+    flags = ["--input", archive, "--shard-rows", rows, "--order", "source", "--engine", "local", "--output"]
+    return archive / "a.tar", bench.made(f"model-{rows}", lambda folder: run(*GLINT, *flags, folder))
+
+
+def from_records(bench: Bench) -> Iterator[Row]:
     images, identities = bench.count(IMAGES), bench.count(IDENTITIES)
     index = bench.made(f"index-{images}", lambda folder: _write_index(folder, images, identities))
-    empty = bench.made("listing", lambda folder: (folder / "id_0").mkdir())
-    for form, source, target in (("index", index, 30), ("listing", empty, 60)):
-        done = run(PYTHON, "-m", "benchmarks.planning", form, source, bench.fresh(), images, identities)
-        said = done.said
-        detail = (
-            f"{said['shards']:,} shards, {said['requests']:,} GETs; a task loads {said['own'] / 1e3:.0f} kB of the plan"
-        )
-        yield Row(f"Planning {images:,} images from their {form}", said["seconds"], " s", detail, at_most=target)
-        yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
+    done = run(PYTHON, "-m", "benchmarks.planning", "simulate", index, bench.fresh(), _model(bench, 500)[1], 0)
+    said, requests = done.said, done.said["requests"]
+    assert said["rows"] == images
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in sorted(requests.items(), key=lambda item: -item[1]))
+    detail = f"{said['pieces']:,} pieces, {said['shards']:,} shards; {kinds}"
+    yield Row(f"S3 requests for {images:,} images from RecordIO", sum(requests.values()), "", detail, at_most=150_000)
+    detail = f"and {said['listing']:.1f} s for the task that reads the index"
+    yield Row("The driver's time to plan and commit that", said["seconds"], " s", detail, at_most=30)
+
+
+def a_billion(bench: Bench) -> Iterator[Row]:
+    count, (archive, model) = bench.count(40_000), _model(bench, rows := max(500, bench.count(25_000)))
+
+    def link(folder: Path) -> None:
+        for number in range(count):
+            (folder / f"faces-{number:05}.tar").hardlink_to(archive)
+
+    source, out = bench.made(f"archives-{count}", link), bench.fresh()
+    done = run(PYTHON, "-m", "benchmarks.planning", "simulate", source, out, model, rows)
+    measure = f"The driver's peak memory for {done.said['rows']:,} samples in {count:,} archives"
+    detail = f"{done.said['seconds']:.0f} s to plan and commit {done.said['shards']:,} shards"
+    yield Row(measure, done.peak["main"] / 1e9, " GB", detail, at_most=2)
+    first = run(PYTHON, "-c", _FIRST_BATCH, out).said
+    yield Row(
+        "Their first batch", first[1], " s", f"after importing torch; opening takes {first[0]:.2f} s of that", at_most=3
+    )
+
+
+def from_a_listing(bench: Bench) -> Iterator[Row]:
+    images, identities = bench.count(IMAGES), bench.count(IDENTITIES)
+    source = bench.made("listing", lambda folder: (folder / "id_0").mkdir())
+    done = run(PYTHON, "-m", "benchmarks.planning", "listing", source, bench.fresh(), images, identities)
+    said = done.said
+    detail = (
+        f"{said['shards']:,} shards, {said['requests']:,} GETs; a task loads {said['own'] / 1e3:.0f} kB of the plan"
+    )
+    yield Row(f"Planning {images:,} images from their listing", said["seconds"], " s", detail, at_most=60)
+    yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
 
 
 def from_a_table(bench: Bench) -> Iterator[Row]:
@@ -118,7 +173,10 @@ def from_a_table(bench: Bench) -> Iterator[Row]:
     yield Row("The driver's peak memory for that", done.peak["main"] / 1e9, " GB", at_most=2)
 
 
-MEASUREMENTS = [full_size, from_a_table]
+MEASUREMENTS = [from_records, a_billion, from_a_listing, from_a_table]
 
 if __name__ == "__main__":
-    _plan(*sys.argv[1:4], *map(int, sys.argv[4:]))
+    if sys.argv[1] == "simulate":
+        _simulate(*sys.argv[2:5], int(sys.argv[5]))
+    else:
+        _plan(*sys.argv[2:4], *map(int, sys.argv[4:]))

@@ -33,9 +33,10 @@ def decide(input: Input) -> Reading:
     if isinstance(outcome, Reading):
         return outcome
     lines = _advice(input, outcome.options)
+    said = [*["In a sample of the input:"] * (input.extent != "whole"), *outcome.args]
     if not lines:
-        raise PrepError(*outcome.args)
-    raise PrepError(*outcome.args, f"Nothing was {'published' if input.contents else 'written'}. {GO_ON}", *lines)
+        raise PrepError(*said)
+    raise PrepError(*said, f"Nothing was {'published' if input.contents else 'written'}. {GO_ON}", *lines)
 
 
 def _attempt(input: Input, layout: Layout, first: bool = False) -> Reading | Unclear:
@@ -62,7 +63,7 @@ def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
     waiting = [(Layout(), option, [rank]) for rank, option in enumerate(options)]
     lines: dict[str, tuple[int, list[int], str]] = {}
     tried: set[str] = set()
-    among = "in a sample: " * (input.extent == "sample")
+    among = "in a sample: " * (input.extent != "whole")
     while waiting and len(tried) < _MOST_TRIES and len(lines) < _MOST_LINES:
         waiting.sort(key=lambda entry: sum(entry[2]))  # The likeliest choices are followed through first.
         so_far, option, ranks = waiting.pop(0)

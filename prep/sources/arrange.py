@@ -215,8 +215,8 @@ def _account_for(input: Input, passed: Paths, total: int, has_tables: bool, opti
     if not len(passed):
         return
     input.choices.untaken, input.choices.untaken_keys = len(passed), list(map(passed.shown, range(len(passed))[:3]))
-    if input.extent == "unit" or (input.extent == "sample" and 4 * len(passed) < total):
-        return  # An excerpt has more than its share of odd samples. The tasks count them all.
+    if not input.may_be_many(len(passed), total):
+        return
     names = some(input.choices.untaken_keys, len(passed))
     if not is_many(len(passed), total):
         input.choices.note(untaken_in_words(len(passed), names))

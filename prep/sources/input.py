@@ -72,8 +72,8 @@ class Input:
     """If set, the names of the packed files to read. The others still count as the input's."""
     contents: Mapping[str, Contents] = field(default_factory=dict)
     """By name, those of packed files that tasks have listed, or a part of them."""
-    extent: Literal["whole", "sample", "unit"] = "whole"
-    """What is read: all that the job converts, excerpts that stand for that, or one task's share of it."""
+    extent: Literal["whole", "sample", "biased", "unit"] = "whole"
+    """What is read: all that is converted, excerpts of that, excerpts with its oddest samples, or one task's share."""
     settled: bool = False
     """Whether the layout is that of an earlier reading, so that what it leaves open is not proposed."""
     schema: Schema | None = None
@@ -108,6 +108,10 @@ class Input:
     def contents_of(self, file: File, list_file: Callable[[Input, File], Contents], *settings: Hashable) -> Contents:
         """Each file is listed once for each choice of the `settings` that its listing depends on."""
         return self.contents.get(file.name) or self.once((file.name, *settings), lambda: list_file(self, file))
+
+    def may_be_many(self, count: int, total: int) -> bool:
+        """Whether what is read can show that so many samples are too many. Otherwise the tasks' totals will."""
+        return self.extent == "whole" or (self.extent == "sample" and 4 * count > total)
 
     def chosen(self, files: pa.Table) -> pa.Table:
         """Those of the packed files that are to be read."""

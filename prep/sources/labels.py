@@ -102,10 +102,8 @@ def with_label(input: Input, result: ScanResult, labels: Labels) -> ScanResult:
     if lacking := labels.values.null_count:
         if "unlabelled" not in input.layout.allow:
             samples = samples.with_problem(pc.is_null(labels.values), "no label")
-        many = lacking > (
-            allowed_rejects(input.max_rejects, len(values)) if input.extent == "whole" else len(values) / 4
-        )
-        if (many and input.extent != "unit") or "unlabelled" in input.layout.allow:
+        many = lacking > allowed_rejects(input.max_rejects, len(values)) and input.may_be_many(lacking, len(values))
+        if many or "unlabelled" in input.layout.allow:
             example = samples.slice(pc.index(pc.is_null(labels.values), True).as_py(), 1).keys[0].as_py()
             text = f"{lacking:,} of {len(values):,} rows have no label, such as {example}."
             remedy = " A higher --max-rejects leaves them out. If they are allowed, a class is stored as -1."

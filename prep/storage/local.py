@@ -35,10 +35,13 @@ class LocalFolder:
     remote: ClassVar[bool] = False
 
     def stat(self, name: str) -> Entry | None:
-        with self._explained("read", name), suppress(FileNotFoundError, NotADirectoryError):
+        try:  # A reader may call this for 100,000 files, and context managers would double the time.
             found = stat_path(f"{self.uri}/{name}")
-            return Entry(found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
-        return None
+        except FileNotFoundError, NotADirectoryError:
+            return None
+        except OSError as error:
+            raise self._failure("read", name, error) from None
+        return Entry(found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
 
     def peek(self) -> list[str]:
         with self._explained("list", ""), suppress(FileNotFoundError), os.scandir(self.uri) as entries:

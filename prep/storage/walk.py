@@ -51,6 +51,8 @@ def _expand(root: str, items: Iterable[_Item]) -> Iterator[list[File]]:
             continue
         try:
             pending += (yield from _visit(root, item))[::-1]
+        except FileNotFoundError:  # It was removed just now.
+            continue
         except OSError as error:
             if not (isinstance(error, PermissionError) and f"/{item.prefix}".endswith("/lost+found/")):
                 if not os.path.isabs(str(error.filename)):

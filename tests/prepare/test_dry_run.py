@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -74,7 +75,12 @@ def test_it_needs_no_output_and_covers_each_split(tmp_path):
     assert [guess.rejects for guess in prep.run(job).estimates.values()] == [{"empty": 1}, {}]
 
 
-def test_a_small_archive_on_s3_is_priced_as_it_would_be_read(images, tmp_path, out, s3, capsys):
+def test_an_archive_on_s3_is_priced_as_it_is_then_read_and_merged(images, tmp_path, s3, proxy, capsys):
     source = s3.upload(write(tmp_path / "in", {"a.tar": tar(in_folders(images))}), "in")
-    prep.run(prep.Job(input=source, output=out, kernel=prep.Images(), dry_run=True))
-    assert " 1 GETs" in capsys.readouterr().out
+    job = {"input": source, "output": f"{s3.uri}/out", "kernel": prep.Images(), "shard_rows": 20, "engine": "local"}
+    prep.run(prep.Job(dry_run=True, **job))
+    gets, puts = map(int, re.search(r"(\d+) GETs and (\d+) PUTs", capsys.readouterr().out).groups())
+    proxy.log.clear()
+    prep.run(prep.Job(**job))
+    made = Counter(method for method, path, _ in proxy.log if "?" not in path)
+    assert (gets, puts) == pytest.approx((made["GET"], made["PUT"]), 0.25)

@@ -101,7 +101,7 @@ def test_a_kill_at_any_write_leaves_one_whole_version_and_a_rerun_gives_the_same
 ):
     uri = f"{request.getfixturevalue('s3').uri}/out" if store == "s3" else str(tmp_path / "out")
     source, options = tmp_path / "in", FEW | {mode: True} if mode != "build" else FEW
-    options |= {"shard_rows": 6 if store == "s3" else 3}
+    options |= {"shard_rows": 9 if store == "s3" else 3}
     places = [f"{uri}/{split}" for split in splits]
     if mode != "build":
         build(lay_out(source, OLD, packed, splits), uri, **options | {mode: False})

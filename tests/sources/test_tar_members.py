@@ -83,11 +83,10 @@ def test_a_caption_that_leads_out_of_the_archive_is_not_taken_for_empty(tmp_path
         build(write(tmp_path / "in", {"a.tar": members(("0.png", swatch(1)), ("0.txt", SOFT, "/gone"))}), out)
 
 
-@pytest.mark.parametrize("kept", [0, 1, 4096])
-def test_headers_are_tarfiles_and_every_cut_is_noticed(kept, monkeypatch):
+def test_headers_are_tarfiles_and_every_cut_is_noticed():
     data = tar({f"{i}" * 60 * (i + 1): b"x" * size for i, size in enumerate([0, 1, 512, 513])})
     expected = listed(data)
-    found = [(member.name, offset) for member, offset in tar_headers.headers(io.BytesIO(data))]
+    found = [(member.name, member.offset) for member in tar_headers.headers(io.BytesIO(data))]
     assert found == [(member.name, member.offset_data) for member in expected]
     for end in range(0, expected[-1].offset_data + 1536, 128):
         with pytest.raises(tarfile.TarError):

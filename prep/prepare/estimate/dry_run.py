@@ -111,12 +111,8 @@ def _costs(
     )
     warming = estimates[0].warm_up_seconds if estimates else 0
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
-    puts = (
-        (_WRITES_PER_SHARD + 2 * (job.update or job.overwrite)) * shards
-        + _WRITES_PER_SHARD * pieces
-        + 16 * len(contexts)
-    )
-    gets = requests * reading + (slices + len(copied)) * writing
+    puts = (_WRITES_PER_SHARD + 2 * (job.update or job.overwrite)) * shards + 2 * pieces + 16 * len(contexts)
+    gets = requests * reading + (slices + len(copied) + tasks + shards) * writing
     engine = choose_engine(job.engine)
     on_ray, starting = engine in ("cluster", "embedded"), _POOL_START_SECONDS * (engine == "pool")
 

@@ -49,7 +49,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class _Sort:
+class SortHashes:
     split: str
     name: str
     shards: list[Shard]
@@ -68,7 +68,7 @@ class _Sort:
 
 
 @dataclass(frozen=True)
-class _Count:
+class CountBucket:
     name: str
     spans: dict[str, list[Span]]
     requests: int
@@ -90,7 +90,7 @@ def count_rows(contexts: Mapping[str, Context], shards: Mapping[str, Sequence[Sh
     buckets, counts, (run, _) = -(-rows // ROWS_AT_ONCE), Counts(), engine()
     needs = [Needs(None, context.work, context.versions) for context in contexts.values()]
     sorts = [
-        _Sort(split, f"hashes-{number}-{at:05}-of-{buckets}.bin", some, buckets, len(some))
+        SortHashes(split, f"hashes-{number}-{at:05}-of-{buckets}.bin", some, buckets, len(some))
         for number, (split, own) in enumerate(shards.items())
         for at, some in enumerate(_in_lots(own))
     ]
@@ -100,7 +100,7 @@ def count_rows(contexts: Mapping[str, Context], shards: Mapping[str, Sequence[Sh
             counts.add_classes(split, *sizes)
             for own, start, size in zip(spans, ends.tolist(), np.diff(ends).tolist(), strict=False):
                 own[split].append(Span(name, start, size))
-    tasks = [_Count(f"the count of bucket {at}", own, len(sorts)) for at, own in enumerate(spans)]
+    tasks = [CountBucket(f"the count of bucket {at}", own, len(sorts)) for at, own in enumerate(spans)]
     with closing(run(Phase(contexts, tasks, needs))) as results:
         for own in results:
             counts.duplicates += own.duplicates

@@ -171,7 +171,7 @@ class Survey:
                 samples = samples.take(pc.sort_indices(samples.offsets))
             contents[novel.file] = Contents(samples, novel.facts)
         only = pa.array(list(contents), pa.large_string())
-        return replace(self.packed.input, contents=contents, only=only, extent="sample")
+        return replace(self.packed.input, contents=contents, only=only, extent="biased" if self.novel else "sample")
 
     def units(self, context: Context) -> list[ConvertUnit]:
         def unit(number: int, files: list[File], at: int | None) -> ConvertUnit:
