@@ -33,6 +33,7 @@ FAULTS: dict[str, Callable[[Drill], str]] = {
     "no workers at first": Drill.no_workers_at_first,
     "driver killed while waiting": Drill.killed_while_waiting,
     "nodes killed": partial(Drill.nodes_killed, times=20),
+    "nodes killed in both passes": Drill.nodes_killed_in_both_passes,
     "twin jobs": Drill.twins,
     "bad weather on S3": partial(Drill.bad_weather, outage=60),
     "throttling": partial(Drill.throttled, rate=20),

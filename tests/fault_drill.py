@@ -3,11 +3,13 @@
 The job reaches S3 through a proxy, so a fault strikes at a chosen request and not after a guessed delay.
 """
 
+import io
 import os
 import random
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -21,7 +23,7 @@ from prep.tools.made_faces import faces
 GLINT = Path(__file__).parent.parent / "jobs/preprocess_glint.py"
 SHARD = re.compile(r"part-\d+-\w+\.parquet")
 MARKER = "INCOMPLETE-rerun-the-job.parquet"
-PHASES = {"planning": "_prep/plan.json", "building": "_prep/receipts/", "committing": "_prep/manifest.json"}
+PHASES = {"planning": "_prep/plan.json", "building": "_prep/receipts/", "committing": "_prep/versions/"}
 """The write at which each is interrupted. Shards end in any order, so building waits until one has a receipt."""
 
 _ROWS = 10
@@ -34,6 +36,12 @@ def row(data):
     return {"size": len(data)}
 with prep.cli.plain_errors():
     prep.run(prep.Job(input=os.environ["SOURCE"], kernel=prep.Custom(row), shard_rows=40, order="source"))
+"""
+_AS_IF_LARGE = """
+import runpy, sys
+from prep.prepare.plan import survey
+survey.SMALL_BYTES, survey.share_of, sys.argv = 0, lambda size: 1, sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
@@ -160,7 +168,7 @@ class Drill:
         gate, held, attempts = [threading.Event()], set(), Counter()
 
         def hold(method, path, headers):
-            if method == "GET" and "/plan/samples-" in path:
+            if method == "GET" and "/samples-" in path:
                 attempts[headers["Range"]] += 1
             if method == "PUT" and SHARD.search(path):
                 held.add(path)
@@ -187,6 +195,45 @@ class Drill:
             redone = attempts.total() - self._shards
             assert 0 < redone <= lost, (redone, lost)
         return f"{lost} nodes lost in {times} blows; {redone} shards begun again"
+
+    def nodes_killed_in_both_passes(self):
+        """The input is archives. Both nodes die while they upload pieces, and again while they upload shards."""
+        images = list(self._images.items())
+        for first in range(0, len(images), _ROWS):
+            with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+                for name, data in images[first : first + _ROWS]:
+                    member = tarfile.TarInfo(name)
+                    member.size = len(data)
+                    archive.addfile(member, io.BytesIO(data))
+            self._put(f"packed/{first}.tar", buffer.getvalue())
+        command = "-c", _AS_IF_LARGE, GLINT, "--input", f"s3://{self._bucket}/packed", "--shard-rows", _ROWS
+        self._out = "calm-packed"
+        self._run(*command, "--engine", "local").finish()
+        expected, passes = self._stored(), {re.compile(r"piece-.*\.bin"): threading.Event(), SHARD: threading.Event()}
+        held = Counter()
+
+        def hold(method, path, headers):
+            for name, gate in passes.items():
+                if method == "PUT" and name.search(path):
+                    held[name] += 1
+                    if held[name] > 2:
+                        gate.wait(_PATIENCE)
+
+        with self._trial(hold, completes=False):
+            driver = self._run(*command)
+            try:
+                for name, gate in passes.items():
+                    driver.until(lambda name=name: held[name] >= 4)
+                    self.cluster.kill(*self.cluster.nodes)
+                    gate.set()
+                    self.cluster.grow_to(2)
+            finally:
+                for gate in passes.values():
+                    gate.set()
+            driver.finish()
+            assert self._stored() == expected
+            assert all(count <= self._shards + 2 for count in held.values()), held
+        return f"{sum(held.values()) - 2 * self._shards} pieces and shards uploaded again"
 
     def killed(self, victim, phase, read=False):
         """`victim` is the driver or the head. With `read`, Ray Data tries to read what is left."""

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from prep.errors import PrepError
-from prep.format.manifest import Manifest
+from prep.format import names
+from prep.format.manifest import Manifest, read_json
 from prep.format.versions import Kind
 from prep.prepare.commit.budget import Budget
 from prep.prepare.commit.output import sizes, survey
@@ -133,13 +134,12 @@ class Producer:
 
     def _check(self, split: Split, plan: Plan | None) -> None:
         """Raise if the output was begun or finished by another job. An excerpt's classes can't be compared yet."""
+        folder = split.context.output
         if not split.by_files:
             check_plan(split, plan) if plan else unfinished_plan(split, self.replacing)
-        elif plan:
-            check_recipe(split.context.output, plan.recipe, split.recipe)
-            check_files(
-                split.context.output, plan, split.result.inputs if split.result and not plan.content else split.inputs
-            )
+        elif plan := plan or (None if self.replacing else read_json(folder, names.PLAN, Plan)):
+            check_recipe(folder, plan.recipe, split.recipe)
+            check_files(folder, plan, split.result.inputs if split.result and not plan.content else split.inputs)
 
     def _holding_samples(self, splits: Sequence[Split], converted: Converted) -> list[Split]:
         """Without any whose last files an update has emptied."""

@@ -191,7 +191,9 @@ def _most_telling(units: Sequence[Unit]) -> list[Novel]:
 def _outline(scanned: Scan) -> object:
     """All that converting by this reading depends on."""
     splits = {name: (with_classes(own.columns, None), own.fixed_classes) for name, own in scanned.splits.items()}
-    return scanned.reading.layout, splits, bool(scanned.reading.classes)
+    classes = (scanned.reading.classes or []) if scanned.reading.layout.label_column else []
+    numerals = any(map(str.isdecimal, classes)), "-1" in classes  # They decide what a cell with a number means.
+    return scanned.reading.layout, splits, bool(scanned.reading.classes), numerals
 
 
 def settle(converted: Converted, splits: Sequence[Split]) -> list[Split]:

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
+from prep.format.manifest import checksum, to_json
 from prep.sources.detect.splits import family, split_of
 from prep.sources.detect.tables import NO_LABELS
 from prep.sources.formats.members import key_of
 from prep.sources.input import TABLE, Input, named
 from prep.sources.number_lists import is_list
 from prep.sources.pattern import Paths
-from prep.sources.samples import Samples, without_dictionaries
+from prep.sources.samples import Contents, Samples, shared_facts, without_dictionaries
 
 WEIGHT = "weight"
 """The detail that says how many samples one of an excerpt stands for."""
@@ -38,9 +39,10 @@ def file_kind(name: str) -> str:
     return " ".join([split_of(name), *family(name)])
 
 
-def traits(name: str, samples: Samples) -> dict[str, int]:
+def traits(name: str, contents: Contents) -> dict[str, int]:
     """Each trait of one file's samples, and the first row that has it."""
-    kind, found = file_kind(name), {}
+    samples, kind = contents.samples, file_kind(name)
+    found = {f"{kind}: {checksum(to_json(shared_facts(contents.facts)))}": 0}
     for about, values in _traits(samples) if len(samples) else ():
         encoded = values.cast(_TEXT).fill_null("\0").combine_chunks().dictionary_encode()
         codes, firsts = np.unique(encoded.indices.to_numpy(), return_index=True)
@@ -50,7 +52,6 @@ def traits(name: str, samples: Samples) -> dict[str, int]:
 
 
 def _traits(samples: Samples) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    yield "file", pa.chunked_array([[""]])
     if samples.members is not None and samples.members.type == _TEXT:
         folders, folder_of = Paths(samples.members).folders
         steps = [folder.split("/") for folder in folders]

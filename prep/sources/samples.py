@@ -148,7 +148,12 @@ class Contents(NamedTuple):
 
     samples: Samples
     facts: dict[str, Any]
-    """JSON values that its source needs besides, such as a count of the other members."""
+    """JSON values that its source needs besides. `unused` and `passed` tell of members that are no samples."""
+
+
+def shared_facts(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a file's facts that hold for any run of its samples, such as its columns."""
+    return {name: value for name, value in facts.items() if name not in ("unused", "passed")}
 
 
 def problems_of(rejects: Iterable[Reject | None]) -> pa.ChunkedArray:

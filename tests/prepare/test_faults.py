@@ -25,6 +25,10 @@ def test_lost_nodes_cost_only_the_shards_in_flight(drill):
     drill.nodes_killed(times=2)
 
 
+def test_nodes_may_be_lost_in_either_pass_over_archives(drill):
+    drill.nodes_killed_in_both_passes()
+
+
 def test_a_sample_that_kills_its_process_is_named_and_the_cpus_are_released(drill):
     drill.sample_crashes()
     assert drill.cluster.requested_cpus() == 0

@@ -38,6 +38,17 @@ def test_workers_with_other_versions_are_refused_before_any_work(faces, out, mon
     assert not shards(out)
 
 
+def test_read_parquet_gives_exactly_the_newest_rows(tmp_path, out):
+    files = {f"{split}/{name}/{n}.png": swatch(n) for split in ("train", "val") for name in "ab" for n in range(3)}
+    source = write(tmp_path / "in", files)
+    build(source, out, shard_rows=2)
+    build(source / "train", out, engine="ray", overwrite=True, keep=5, shard_rows=2)
+    (source / "train/a/0.png").unlink()
+    build(write(source / "train", {"c/0.png": swatch(9)}), out, engine="ray", update=True, keep=5, shard_rows=2)
+    keys = sorted(row["key"] for row in ray.data.read_parquet(str(out)).take_all())
+    assert keys == ["a/1.png", "a/2.png", "b/0.png", "b/1.png", "b/2.png", "c/0.png"]
+
+
 def expected_tensors(output):
     def tensor(data):
         pixels = (

@@ -117,11 +117,22 @@ def test_checks_judge_the_totals_and_allowing_one_redoes_no_work(tmp_path, out, 
     assert "Converting" not in capsys.readouterr().err and len(prep.Dataset(out / "val").classes) == 8
 
 
+def test_a_file_with_another_class_list_is_noticed(tmp_path, out, in_units):
+    def part(names):
+        features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": names}}}}
+        return table({"image": [swatch(1), swatch(2)], "label": [0, 1]}, {"huggingface": json.dumps(features)})
+
+    source = write(tmp_path / "in", {f"part-{n}.parquet": part(["a", "b"] if n < 7 else ["z", "a"]) for n in range(8)})
+    with pytest.raises(prep.PrepError, match="different class lists"):
+        build(source, out, **FEW)
+    assert by_name(both_ways(source, tmp_path, in_units, allow=["joined-files"]))[-2]["label"] == ["z"]
+
+
 def test_a_flag_that_no_unit_uses_and_samples_that_no_pattern_fits_are_findings(tmp_path, out, in_units):
     source = write(tmp_path / "in", shard_files({f"c0/deep/{i}.png": swatch(i) for i in range(6)}))
     with pytest.raises(prep.PrepError, match="No file in this input fits --exclude nope"):
         build(source, out, exclude=["nope"], **FEW)
-    with pytest.raises(prep.PrepError, match="6 of 48 samples would be passed over"):
+    with pytest.raises(prep.PrepError, match="^6 of 48 samples would be passed over"):
         build(source, out, pattern=["{label}/*"], **FEW)
     assert len(rows(build(source, out, exclude=["deep"], **FEW))) == 42
 

@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -273,4 +272,5 @@ def test_a_copy_of_one_split_opens_alone(tmp_path, out):
     build(lay_out(tmp_path / "in", NEW, False, SPLITS), out, update=True, **FEW)
     copy = shutil.copytree(out / "val", tmp_path / "elsewhere")
     assert keys(copy) == keys(out / "val") and prep.verify(copy) and len(shards(copy)) == len(shards(out / "val"))
-    assert np.array_equal(prep.Dataset(copy)[0]["image"], prep.Dataset(out / "val")[0]["image"])
+    assert prep.clean(copy).freed_bytes and prep.verify(copy)
+    assert not any(b"cat/0.png" in data for data in files_of(copy).values())

@@ -1,8 +1,8 @@
 """Removing what no kept version needs, and no running job."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from prep.format import names
 from prep.format.manifest import Manifest, read_json
@@ -41,61 +41,67 @@ def sweep(root: Folder, keep: int | None = None, unfinished_too: bool = False) -
     """Call it after `swap`. `keep` is by default that of the job that published the newest version."""
     if unfinished_too:  # A job that has lost its claim does not publish.
         root.delete(name for name in sizes_in(root, names.WORK) if name.endswith(CLAIM))
-    listing = sizes_in(root)
-    # A job claims before it writes, and publishes before its claim goes. So in this order, none is missed.
-    work = sizes_in(root, names.WORK)
-    claims = {name: read_all(root, work, [name], list[str]) for name in work if name.endswith(CLAIM)}
-    claimed = {name: [plan for plans in own for plan in plans] for name, own in claims.items()}
+    # A job claims before it writes, and publishes before its claim goes. Read in this order, no plan is missed.
+    listing, work = sizes_in(root), sizes_in(root, names.WORK)
+    claims = {name: next(read_all(root, work, [name], list[str]), []) for name in work if name.endswith(CLAIM)}
     versions = history(root)
     newest = next(versions, None)
     number = newest.number if newest else 0
-    kept = [newest, *islice(versions, newest.keep if keep is None else keep)] if newest else []
-    running = {plan for name, plans in claimed.items() if version_of(name) > number for plan in plans}
+    running = {plan for name, plans in claims.items() if version_of(name) > number for plan in plans}
+    planned = {name.partition("/")[0] for name in listing if f"/{names.STATE}/plan/" in name}
+    files = by_split(listing, planned | ({*newest.splits, *newest.former} if newest else set()))
 
-    known = {"", *newest.splits, *newest.former} if newest else set()
-    files = by_split(listing, known | {name.partition("/")[0] for name in listing if f"/{names.STATE}/plan/" in name})
+    def is_there(version: Version) -> bool:
+        return all(names.of_plan(own.plan, names.MANIFEST) in files.get(s, ()) for s, own in version.splits.items())
+
+    kept = [newest, *takewhile(is_there, islice(versions, newest.keep if keep is None else keep))] if newest else []
     older_bytes = freed = 0
-    for at, version in enumerate(kept):
-        if at and any(names.of_plan(m.plan, names.MANIFEST) not in files.get(s, ()) for s, m in version.splits.items()):
-            del kept[at:]
     for split, present in files.items():
-        folder, shown = split_folder(root, split), None
-        if (
-            not newest
-            or split not in newest.splits
-            or names.of_plan(newest.splits[split].plan, names.MANIFEST) not in present
-        ):
-            if names.MANIFEST in present or (split and names.version(1) in present):
-                continue  # It is not in this folder's versions.
-            shown = top_plan(folder)
-        now, ever = (_used(folder, split, own, present) for own in (kept[:1], kept))
-        gone = []
-        for name, size in present.items():
-            plan = names.plan_of(name)
-            if name.startswith(f"{names.WORK}/") or (plan and (plan in running or plan == shown)):
-                continue
-            if TEMPORARY.fullmatch(name) or (plan and name.startswith(names.STATE) and name not in ever):
-                gone.append(name)
-                freed += size
-            elif plan and name not in now:
-                older_bytes += size
+        if split and names.version(1) in present and not (newest and split in newest.splits):
+            continue  # It has versions of its own.
+        folder = split_folder(root, split)
+        gone, older = _unused(folder, split, present, kept, running)
+        older_bytes += sum(map(present.__getitem__, older))
+        freed += sum(map(present.__getitem__, gone))
         # A version that has lost its manifest is not opened, so no reader meets half of one.
         _delete_in_turn(folder, gone, first=lambda name: name.endswith("/manifest.json"))
     stale = [name for name in work if unfinished_too or version_of(name) <= number]
     _delete_in_turn(root, stale, first=lambda name: not name.endswith(CLAIM))
-    return Swept(
-        number, [version.number for version in kept[1:]], older_bytes, freed + sum(map(work.__getitem__, stale))
-    )
+    freed += sum(map(work.__getitem__, stale))
+    return Swept(number, [version.number for version in kept[1:]], older_bytes, freed)
 
 
-def _used(folder: Folder, split: str, versions: Iterable[Version], present: dict[str, int]) -> set[str]:
-    """The files that these versions have in one split. A shard that is at the top needs no second copy."""
-    plans, used = {version.splits[split].plan for version in versions if split in version.splits}, set()
-    for plan in plans:
-        manifest = read_json(folder, names.of_plan(plan, names.MANIFEST), Manifest)
-        for shard in (shard.name for shard in manifest.shards) if manifest else ():
+def _unused(
+    folder: Folder, split: str, present: Collection[str], kept: list[Version], running: set[str]
+) -> tuple[list[str], set[str]]:
+    """In one split, the files that nothing needs, and those that only older versions do."""
+
+    def manifest_in(version: Version) -> Manifest | None:
+        own = version.splits.get(split)
+        return read_json(folder, names.of_plan(own.plan, names.MANIFEST), Manifest) if own else None
+
+    # One that is in no version may be of format 1, or a copy. With no manifest, it may be being built in place.
+    if not (newest := (manifest_in(kept[0]) if kept else None) or read_json(folder, names.MANIFEST, Manifest)):
+        running = running | {top_plan(folder) or ""}
+    now = _used([newest], present)
+    older = _used(map(manifest_in, kept[1:]), present) - now
+    gone = [
+        name
+        for name in present
+        if name not in now and name not in older and not name.startswith(f"{names.WORK}/")
+        if TEMPORARY.fullmatch(name) or (name.startswith(names.STATE) and names.plan_of(name) not in {None, *running})
+    ]
+    return gone, older
+
+
+def _used(manifests: Iterable[Manifest | None], present: Collection[str]) -> set[str]:
+    """The files of these versions of one split. A shard that is at the top needs no second copy."""
+    plans, used = set(), set()
+    for manifest in filter(None, manifests):
+        plans.add(manifest.plan)
+        for shard in (shard.name for shard in manifest.shards):
             used |= {shard if shard in present else names.hidden(shard), names.index(shard), names.receipt(shard)}
-    return used | {name for name in present if not names.shard_of(name) and names.plan_of(name) in plans}
+    return {name for name in present if name in used or (not names.shard_of(name) and names.plan_of(name) in plans)}
 
 
 def _delete_in_turn(folder: Folder, files: list[str], first: Callable[[str], bool]) -> None:

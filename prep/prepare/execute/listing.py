@@ -96,7 +96,7 @@ class ListFile:
                 own = Samples.from_arrow(without_dictionaries(samples.slice(start, stop - start).to_arrow()))
                 stretches.append(Stretch(lists.add(own), len(own), int(ends[stop] - ends[start])))
             lists.flush()
-        found = traits(name, samples)
+        found = traits(name, contents)
         some = bytes(table_bytes(excerpt(samples, found).to_arrow()))
         tables = has_tables(shared.input, samples)
         return Listed(self.file, len(samples), some, contents.facts, list(found), tables, stretches)

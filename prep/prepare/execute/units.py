@@ -157,7 +157,7 @@ class ConvertUnit:
     def _novel(self, shared: Converting, contents: dict[str, Contents], reading: Reading | None) -> Iterator[Novel]:
         untaken = pa.array(reading.choices.untaken_keys if reading else [], pa.large_string())
         for name, (samples, facts) in contents.items() if shared.traits is not None else ():
-            found = {} if reading and self.stretch else traits(name, samples)
+            found = {} if reading and self.stretch else traits(name, contents[name])
             new = [trait for trait in found if not reading or trait not in (shared.traits or ())][:_MOST_NEW_TRAITS]
             rows = [found[trait] for trait in new]
             if not reading:

@@ -29,7 +29,7 @@ from prep.sources.layout import Unclear
 from prep.sources.natural import in_natural_order
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.registry import recognise, with_given_tables
-from prep.sources.samples import Contents, Samples
+from prep.sources.samples import Contents, Samples, shared_facts
 from prep.sources.source import Source
 from prep.storage.folder import Folder
 from prep.words import counted
@@ -181,9 +181,7 @@ class Survey:
                 assert self.work
                 listed = self.listed[files[0].name]
                 own = listed.stretches[at]
-                facts = {
-                    name: value for name, value in listed.facts.items() if not at or name not in ("unused", "passed")
-                }
+                facts = shared_facts(listed.facts) if at else listed.facts
                 size, samples, stretch = own.input_bytes, own.samples, (self.work, own, facts)
             requests = len(files) + size // REQUEST_BYTES
             seconds = converting_seconds(context, samples, size, requests)
