@@ -19,6 +19,8 @@ SPECIAL = -1
 """In place of the time of a pipe, a socket or a device, which must never be opened."""
 
 _THREADS = 16
+_SLOW_PARTS = 3
+"""So many in a row must keep us waiting. One may only have had to wait for a CPU."""
 _DEAD_END = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -103,10 +105,12 @@ def _visit(root: str, subfolder: _Subfolder) -> Generator[list[File], None, list
             return items(names, pool)
         step = min(len(names) // (2 * _THREADS), 32)
         parts = [names[i : i + step] for i in range(0, len(names), step)][::-1]
+        slow = 0
         while parts:
             start, used = time.perf_counter(), time.thread_time()
             runs = list(_expand(root, items(parts.pop())))
-            if time.thread_time() - used < (time.perf_counter() - start) / 3:
+            slow = slow + 1 if time.thread_time() - used < (time.perf_counter() - start) / 3 else 0
+            if slow >= _SLOW_PARTS:
                 shared = [parts.pop() for _ in range(min(len(parts), 4 * _THREADS))]
                 runs += chain.from_iterable(pool.map(lambda part: list(_expand(root, items(part))), shared))
             yield from runs

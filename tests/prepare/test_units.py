@@ -132,7 +132,7 @@ def test_a_flag_that_no_unit_uses_and_samples_that_no_pattern_fits_are_findings(
     source = write(tmp_path / "in", shard_files({f"c0/deep/{i}.png": swatch(i) for i in range(6)}))
     with pytest.raises(prep.PrepError, match="No file in this input fits --exclude nope"):
         build(source, out, exclude=["nope"], **FEW)
-    with pytest.raises(prep.PrepError, match="^6 of 48 samples would be passed over"):
+    with pytest.raises(prep.PrepError, match=r"^6 of 48 samples would be passed over"):
         build(source, out, pattern=["{label}/*"], **FEW)
     assert len(rows(build(source, out, exclude=["deep"], **FEW))) == 42
 
