@@ -38,6 +38,23 @@ class Produced:
 
 
 @dataclass(frozen=True)
+class Goal:
+    """What a job has to do, by one reading of its input."""
+
+    splits: list[Split]
+    """Those to build."""
+    arrangement: Arrangement
+    hidden: bool
+    """Whether they replace published ones, and so are built out of sight."""
+    repairs: dict[str, Plan]
+    """The plans of those that are published, and have lost files."""
+    finished: dict[str, Manifest]
+    """The splits that need nothing, by their names in the output's root."""
+    least_classes: int
+    """The most that an earlier version or another split has."""
+
+
+@dataclass(frozen=True)
 class Producer:
     scanner: Scanner
     packed: Packed | None
@@ -51,95 +68,80 @@ class Producer:
 
     def produce(self, scanned: Scan | None, check_only: bool = False) -> Produced | None:
         """Build and publish whatever the output lacks. With `check_only`, give None rather than do so."""
-        output, converted = self.scanner.output, None
         while True:
-            splits = self.resolve(scanned)
-            arrangement, least_classes = self.arrange(scanned, splits)
-            hidden = self.replacing and arrangement.replaces_published
-            published = (
-                {}
-                if hidden
-                else {
-                    n: output.published[output.name(n)]
-                    for n in (s.name for s in splits)
-                    if output.name(n) in output.published
-                }
-            )
-            for split in splits if not hidden else ():
-                self._check(split, published[split.name].plan if split.name in published else None)
-            finished = {output.name(name): own.manifest for name, own in published.items() if name not in self.damaged}
-            if (
-                not (wanted := [split.name for split in splits if output.name(split.name) not in finished])
-                and not hidden
-            ):
-                return Produced(finished)
+            if self.update:
+                splits = self.update.splits(scanned)
+            else:
+                assert scanned
+                splits = resolve(self.scanner.job, self.scanner.output, self.packed, scanned)
+            goal = self._goal(scanned, splits)
+            if not goal.splits:
+                return Produced(goal.finished)
             if check_only:
                 return None
             if not (scanned and scanned.survey):
-                break
-            converted = convert_units(self.scanner, scanned, splits, wanted)
+                return self._reach(goal, scanned, None)
+            converted = convert_units(self.scanner, scanned, splits, [split.name for split in goal.splits])
             if not (again := reconsider(self.scanner, converted)):
                 splits = self._holding_samples(settle(converted, splits), converted)
-                arrangement, least_classes = self.arrange(scanned, splits)
-                break
-            scanned, converted = again, None
-            tell(scanned)
-        if self.update:
-            check_writable(output.root)
-        splits = [split for split in splits if split.name in wanted]
+                return self._reach(self._goal(scanned, splits), scanned, converted)
+            tell(scanned := again)
+
+    def _goal(self, scanned: Scan | None, splits: Sequence[Split]) -> Goal:
+        """Raises unless the splits can go into the output. Nothing is written."""
+        job, output = self.scanner.job, self.scanner.output
         if not splits:
             raise PrepError(f"No row would be left in {output.root.uri}. To remove the data set, delete its folder.")
-        plans = [
-            self._plan(split, hidden, published[split.name].plan if split.name in published else None)
-            for split in splits
-        ]
-        arrangement.apply(in_place=not hidden)
-        targets = [
-            self.target(*pair, hidden, converted, pair[0].name in published) for pair in zip(splits, plans, strict=True)
-        ]
-        built = self._build(splits, targets)
-        passed_over = self._passed_over(scanned, converted)
-        least_classes = max([least_classes, *(own.num_classes for own in finished.values())])
-        manifests, counts = write_manifests(output, targets, self.scanner.engine, least_classes, passed_over)
-        if self.update:
-            self.update.check_removals({s.name: manifests[t.name].rows for s, t in zip(splits, targets, strict=True)})
-        if any(split.name not in published for split in splits):
-            kind: Kind = "update" if self.update else "overwrite" if hidden else "build"
-            publish(output, targets, manifests, arrangement.kept | finished.keys(), kind, self.scanner.job.keep)
-        return Produced(finished | manifests, built, True, None if finished else dict(counts.leaks))
-
-    def resolve(self, scanned: Scan | None) -> list[Split]:
-        if self.update:
-            return self.update.splits(scanned)
-        assert scanned
-        return resolve(self.scanner.job, self.scanner.output, self.packed, scanned)
-
-    def arrange(self, scanned: Scan | None, splits: Sequence[Split]) -> tuple[Arrangement, int]:
-        """Raises unless the splits can go into the output. Also gives the most classes that any other there has."""
-        job, output = self.scanner.job, self.scanner.output
+        earlier = self.update.earlier if self.update else {}
         arrangement = Arrangement.of(output, [split.name for split in splits], keep_others=bool(job.splits))
-        if self.update:  # A split that it has emptied is not one of the others.
-            arrangement = replace(arrangement, kept=arrangement.kept - set(map(output.name, self.update.earlier)))
+        arrangement = replace(arrangement, kept=arrangement.kept - set(map(output.name, earlier)))
         if scanned:
             check_reads_survive(output.root, arrangement.replaced, scanned, job.classes_from if job.overwrite else None)
         arrangement.check(self.replacing, adding=bool(job.splits or output.within))
-        before = [own.published.manifest.num_classes for own in self.update.earlier.values()] if self.update else []
-        schemas = [
-            replace(split.schema, classes=None)
-            if split.by_files and split.context.work == output.root
-            else split.schema
-            for split in splits
-        ]
-        return arrangement, max([check_siblings(arrangement.siblings(), schemas), *before])
+        classes = [check_siblings(arrangement.siblings(), [split.schema for split in splits])]
+        classes += (own.published.manifest.num_classes for own in earlier.values())
+        hidden, wanted, repairs, finished = self.replacing and arrangement.replaces_published, [], {}, {}
+        for split in splits:
+            published = None if hidden else output.published.get(output.name(split.name))
+            if not hidden:
+                self._check(split, published.plan if published else None)
+            if published and split.name not in self.damaged:
+                finished[output.name(split.name)] = published.manifest
+                classes.append(published.manifest.num_classes)
+            else:
+                wanted.append(split)
+                repairs |= {split.name: published.plan} if published else {}
+        return Goal(wanted, arrangement, hidden, repairs, finished, max(classes))
 
     def _check(self, split: Split, plan: Plan | None) -> None:
-        """Raise if the output was begun or finished by another job. An excerpt's classes can't be compared yet."""
+        """Raise if the output was begun or finished by another job."""
         folder = split.context.output
-        if not split.by_files:
-            check_plan(split, plan) if plan else unfinished_plan(split, self.replacing)
-        elif plan := plan or (None if self.replacing else read_json(folder, names.PLAN, Plan)):
-            check_recipe(folder, plan.recipe, split.recipe)
-            check_files(folder, plan, split.result.inputs if split.result and not plan.content else split.inputs)
+        if split.classes_open:
+            if plan := plan or (None if self.replacing else read_json(folder, names.PLAN, Plan)):
+                check_recipe(folder, plan.recipe, split.recipe)
+                check_files(folder, plan, split.result.inputs if split.result and not plan.content else split.inputs)
+        elif plan:
+            check_plan(split, plan)
+        else:
+            unfinished_plan(split, self.replacing)
+
+    def _reach(self, goal: Goal, scanned: Scan | None, converted: Converted | None) -> Produced:
+        """Build the shards, from `converted` if units have made their pieces already, and publish them."""
+        output, splits = self.scanner.output, goal.splits
+        if self.update:
+            check_writable(output.root)
+        plans = [self._plan(goal, split) for split in splits]
+        goal.arrangement.apply(in_place=not goal.hidden)
+        targets = [self._target(goal, split, plan, converted) for split, plan in zip(splits, plans, strict=True)]
+        built, passed_over = self._build(splits, targets), self._passed_over(scanned, converted)
+        manifests, counts = write_manifests(output, targets, self.scanner.engine, goal.least_classes, passed_over)
+        if self.update:
+            self.update.check_removals({split.name: manifests[output.name(split.name)].rows for split in splits})
+        if len(goal.repairs) < len(splits):
+            kind: Kind = "update" if self.update else "overwrite" if goal.hidden else "build"
+            staying = goal.arrangement.kept | goal.finished.keys()
+            publish(output, targets, manifests, staying, kind, self.scanner.job.keep)
+        return Produced(goal.finished | manifests, built, True, None if goal.finished else dict(counts.leaks))
 
     def _holding_samples(self, splits: Sequence[Split], converted: Converted) -> list[Split]:
         """Without any whose last files an update has emptied."""
@@ -149,18 +151,18 @@ class Producer:
     def _kept(self, split: Split) -> Kept:
         return self.update.kept.get(split.name, Kept()) if self.update else Kept()
 
-    def _plan(self, split: Split, hidden: bool, published: Plan | None) -> Plan:
-        if published:
-            check_plan(split, published)
-        if plan := published or (None if hidden else unfinished_plan(split, self.replacing)):
+    def _plan(self, goal: Goal, split: Split) -> Plan:
+        if plan := goal.repairs.get(split.name) or (None if goal.hidden else unfinished_plan(split, self.replacing)):
             check_versions(plan.versions, "This machine")
             return plan
         asked = as_saved(Layout().adding(self.scanner.job))
-        return new_plan(self.scanner.output, split, hidden, asked, self.packed.glance(asked) if self.packed else "")
+        return new_plan(
+            self.scanner.output, split, goal.hidden, asked, self.packed.glance(asked) if self.packed else ""
+        )
 
-    def target(self, split: Split, plan: Plan, hidden: bool, converted: Converted | None, repairing: bool) -> Target:
+    def _target(self, goal: Goal, split: Split, plan: Plan, converted: Converted | None) -> Target:
         job, output, kept = self.scanner.job, self.scanner.output, self._kept(split)
-        plan, context = begin(self.scanner, split, plan, hidden, self.replacing and not repairing)
+        plan, context = begin(self.scanner, split, plan, goal.hidden, self.replacing)
         if converted:
             budget = converted.shares[split.name].budget
         else:
@@ -197,9 +199,8 @@ class Producer:
         if self.update and self.update.fresh is None:  # Most files were not looked into.
             return max(own.published.manifest.passed_over for own in self.update.earlier.values())
         assert scanned
-        return scanned.reading.passed_over + (
-            converted.passed_members - scanned.reading.passed_members if converted else 0
-        )
+        reading = scanned.reading
+        return reading.passed_over + (converted.passed_members - reading.passed_members if converted else 0)
 
 
 def tell(scanned: Scan) -> None:

@@ -10,10 +10,10 @@ from prep.errors import PrepError
 from prep.format.manifest import Manifest
 from prep.format.row_hashes import find_leaks, read_row_hashes
 from prep.format.summary import leak_in_words, summary
-from prep.format.versions import history, newest_number
+from prep.format.versions import newest_number
 from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.commit.swap import swap
-from prep.prepare.commit.sweep import sweep, unswept
+from prep.prepare.commit.sweep import sweep, unswept, was_interrupted
 from prep.prepare.execute.engines import choose_engine, started
 from prep.prepare.execute.task import StartEngine
 from prep.prepare.job import Job
@@ -100,9 +100,7 @@ def _run(job: Job, messages: list[str]) -> Result:
             swap(root)
         swept = sweep(root, job.keep if job.update else None) if produced.changed or job.update else None
         manifests = {split_folder(root, name).uri: manifest for name, manifest in sorted(produced.manifests.items())}
-        result = Result(
-            manifests, produced.built, {}, messages, swept.newest if swept and swept.newest else output.number
-        )
+        result = Result(manifests, produced.built, {}, messages, max(output.number, swept.newest if swept else 0))
         for own, manifest in manifests.items():
             report(summary(own, manifest))
         if produced.leaks is not None:
@@ -119,11 +117,11 @@ def _run(job: Job, messages: list[str]) -> Result:
 def _produce(job: Job, input: Input, uri: str, engine: StartEngine) -> tuple[Output, Produced]:
     """Do the job. If another one publishes meanwhile, it has done well only if that was its twin."""
     output = Output.open(uri, job.overwrite)
-    root, interrupted = output.root, unswept(output.root, output.number)
-    swap(root)
-    if interrupted:
+    swap(root := output.root)
+    if unswept(root, output.number):
+        again = job.overwrite and was_interrupted(root)  # It may be this very overwrite, which must not be done twice.
         sweep(root)
-        if job.overwrite and next(history(root)).kind != "update" and (done := _as_it_is(job, input, output, engine)):
+        if again and (done := _as_it_is(job, input, output, engine)):
             return output, done
     try:
         produced = _attempt(scanner := Scanner(job, output, engine), input)

@@ -18,8 +18,8 @@ from prep.prepare.execute.units import Converting, ConvertUnit, Novel, Unit, uni
 from prep.prepare.passes import whole_pieces
 from prep.prepare.plan.merges import Pieces
 from prep.prepare.plan.plan import fingerprint
+from prep.prepare.plan.saved import schema_of, with_classes
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved
-from prep.prepare.plan.update import schema_of, with_classes
 from prep.prepare.progress import Progress, say
 from prep.prepare.work import claim, read_all
 from prep.sources.advice import GO_ON
@@ -216,7 +216,7 @@ def settle(converted: Converted, splits: Sequence[Split]) -> list[Split]:
 
     def settled(split: Split) -> Split:
         context = replace(split.context, work=converted.work, columns=with_classes(split.context.columns, classes))
-        return replace(split, context=context, classes=split.classes and classes)
+        return replace(split, context=context, classes=split.classes and classes, classes_open=False)
 
     return list(map(settled, splits))
 

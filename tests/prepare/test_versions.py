@@ -15,6 +15,7 @@ from test_containers import tar
 import prep
 from prep.cli.main import main
 from prep.prepare import produce
+from prep.prepare.commit import swap, sweep
 from prep.storage import open_folder
 from prep.storage.local import LocalFolder
 from prep.storage.s3 import S3Folder
@@ -246,6 +247,14 @@ def test_of_two_updates_at_once_one_wins_and_the_other_says_so(tmp_path, out, mo
     winner = int(bool(jobs[0].exception()))
     assert keys(out) == sorted([*OLD, f"new{winner}/0.png"]) and prep.verify(out)
     assert not (out / "_prep/work").exists() and not (out / "_prep/shards").exists()
+
+
+def test_a_sweep_in_the_middle_of_a_swap_takes_nothing_from_the_older_version(tmp_path, out, monkeypatch):
+    build(lay_out(tmp_path / "in", OLD, False, [""]), out, **FEW)
+    real = swap.mark_incomplete
+    monkeypatch.setattr(swap, "mark_incomplete", lambda folder, marker: (sweep.sweep(folder), real(folder, marker)))
+    build(lay_out(tmp_path / "in", NEW, False, [""]), out, update=True, **FEW)
+    assert (keys(out, version=1), keys(out)) == (sorted(OLD), sorted(NEW))
 
 
 def test_a_plain_reader_never_gets_a_mixture(tmp_path, out):

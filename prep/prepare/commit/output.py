@@ -13,7 +13,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, Shard, own_file, read_json, read_splits
 from prep.format.shard import Account, Receipt, account_in
-from prep.format.versions import find_newest, history
+from prep.format.versions import find_newest, history, newest_number
 from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
 from prep.prepare.work import read_all
@@ -100,6 +100,8 @@ class Output:
                 if found := find_newest(folder):
                     plan = read_json(folder, own_file(folder, found.manifest, names.PLAN), Plan)
                     published[split], number = Published(folder, found.manifest, plan), max(number, found.version)
+        if newest_number(root) != (newest.number if newest else 0):  # The splits may be of two versions.
+            return cls.open(own.uri, overwrite)
         return cls(root, within, published, number)
 
     def name(self, split: str) -> str:

@@ -33,8 +33,17 @@ class Swept:
 
 
 def unswept(root: Folder, newest: int) -> bool:
-    """Whether a job has published, and has not finished tidying up."""
+    """Whether a job has published, or has been overtaken, and has not finished tidying up."""
     return any(version_of(name) <= newest for name in sizes_in(root, names.WORK))
+
+
+def was_interrupted(root: Folder) -> bool:
+    """Whether the newest version was built in full, by a job that has not finished tidying up."""
+    work, version = sizes_in(root, names.WORK), next(history(root), None)
+    claimed = {
+        plan for plans in read_all(root, work, [n for n in work if n.endswith(CLAIM)], list[str]) for plan in plans
+    }
+    return bool(version and version.kind != "update" and claimed & {own.plan for own in version.splits.values()})
 
 
 def sweep(root: Folder, keep: int | None = None, unfinished_too: bool = False) -> Swept:
@@ -66,7 +75,8 @@ def sweep(root: Folder, keep: int | None = None, unfinished_too: bool = False) -
         # A version that has lost its manifest is not opened, so no reader meets half of one.
         _delete_in_turn(folder, gone, first=lambda name: name.endswith("/manifest.json"))
     stale = [name for name in work if unfinished_too or version_of(name) <= number]
-    _delete_in_turn(root, stale, first=lambda name: not name.endswith(CLAIM))
+    # The claim of a plan is the last sign of its job.
+    _delete_in_turn(root, stale, first=lambda name: not claims.get(name))
     freed += sum(map(work.__getitem__, stale))
     return Swept(number, [version.number for version in kept[1:]], older_bytes, freed)
 
@@ -84,7 +94,9 @@ def _unused(
     if not (newest := (manifest_in(kept[0]) if kept else None) or read_json(folder, names.MANIFEST, Manifest)):
         running = running | {top_plan(folder) or ""}
     now = _used([newest], present)
-    older = _used(map(manifest_in, kept[1:]), present) - now
+    # A shard that is at the top needs no second copy, unless a swap is about to take it from there.
+    copies = {names.hidden(name) for name in now if names.shard_of(name) == name}
+    now, older = now - copies, _used(map(manifest_in, kept[1:]), present) - now
     gone = [
         name
         for name in present
@@ -95,12 +107,12 @@ def _unused(
 
 
 def _used(manifests: Iterable[Manifest | None], present: Collection[str]) -> set[str]:
-    """The files of these versions of one split. A shard that is at the top needs no second copy."""
+    """The files of these versions of one split."""
     plans, used = set(), set()
     for manifest in filter(None, manifests):
         plans.add(manifest.plan)
         for shard in (shard.name for shard in manifest.shards):
-            used |= {shard if shard in present else names.hidden(shard), names.index(shard), names.receipt(shard)}
+            used |= {shard, names.hidden(shard), names.index(shard), names.receipt(shard)}
     return {name for name in present if name in used or (not names.shard_of(name) and names.plan_of(name) in plans)}
 
 

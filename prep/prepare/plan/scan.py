@@ -98,12 +98,19 @@ class Split:
     """Whether `result` is an excerpt."""
     parts: Hashes | None = None
     """For samples that are put together from parts, which parts each has, with those that need no converting."""
+    classes_open: bool = False
+    """Whether converting may still add to the class list."""
     earlier: str = ""
     """A hash of what it keeps of an earlier version."""
 
     @property
     def schema(self) -> SplitSchema:
-        return SplitSchema(self.context.output.uri, self.context.columns, self.recipe, hash_classes(self.classes))
+        return SplitSchema(
+            self.context.output.uri,
+            self.context.columns,
+            self.recipe,
+            None if self.classes_open else hash_classes(self.classes),
+        )
 
     @property
     def source_columns(self) -> tuple[AnyField, ...]:
@@ -229,7 +236,9 @@ def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, nam
     recipe = job.recipe() | {"order": order, "layout": as_saved(scanned.reading.layout)}
     inputs = inputs_of(result, packed, scanned.reading.layout)
     parts = None if result.samples.parts is None else part_hashes(result.samples)
-    return Split(name, result, context, recipe, result.classes, inputs, bool(scanned.survey), parts)
+    return Split(
+        name, result, context, recipe, result.classes, inputs, bool(scanned.survey), parts, bool(scanned.survey)
+    )
 
 
 def inputs_of(result: ScanResult, packed: Packed | None, layout: Layout) -> pa.Table:

@@ -10,61 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.fields import AnyField, LabelSet
 from prep.format import names
-from prep.format.agreement import are_numbers
-from prep.format.manifest import checksum, read_class_names, read_splits, to_json
-from prep.format.shard import Receipt
+from prep.format.manifest import checksum, read_splits, to_json
 from prep.kernels import Resolved
-from prep.prepare.commit.output import Output, Published, sizes
+from prep.prepare.commit.output import Output, Published
 from prep.prepare.context import Context
 from prep.prepare.job import Job
 from prep.prepare.plan.changes import Difference, check_recipe
 from prep.prepare.plan.plan import versions
+from prep.prepare.plan.saved import Earlier, saved_input, with_classes
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, inputs_of, resolve_kernel, split_of
 from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_sample
 from prep.prepare.plan.survey import Packed, estimated
 from prep.sources.input import Input
-from prep.sources.layout import Layout
 from prep.sources.parts import parts_of
 from prep.sources.pattern import Mask
-from prep.sources.schema import Schema
 from prep.sources.source import ScanResult
 from prep.storage.folder import Missing
 from prep.words import counted
 
 _TEXT = pa.large_string()
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """One data set of the newest version."""
-
-    published: Published
-    receipts: list[Receipt]
-    """Of the shards that are whole."""
-    classes: list[str] | None
-
-    @classmethod
-    def of(cls, published: Published) -> Earlier:
-        present, manifest = sizes(published.folder), published.manifest
-        if not (whole := [shard for shard in manifest.shards if published.is_whole(shard, present)]):
-            raise PrepError(f"{published.folder.uri} has lost all its shards. Pass --overwrite to build it anew.")
-        return cls(published, list(published.receipts(whole, present)), read_class_names(published.folder, manifest))
-
-    @property
-    def lost(self) -> int:
-        return len(self.published.manifest.shards) - len(self.receipts)
-
-    @property
-    def made(self) -> tuple[AnyField, ...]:
-        """The kernel's columns."""
-        return self.published.manifest.columns[: self.receipts[0].account.content_columns]
-
-    @property
-    def passed(self) -> tuple[AnyField, ...]:
-        """The source's columns."""
-        return self.published.manifest.columns[len(self.made) : -1]
 
 
 @dataclass(frozen=True)
@@ -164,45 +129,8 @@ class Update:
         )
         recipe = own.published.plan.recipe | {"layout": as_saved(self.input.layout)}
         inputs = self.packed.inputs if self.packed else self.input.stat()
-        return Split(name, None, context, recipe, classes, inputs, bool(scanned and scanned.survey), earlier=earlier)
-
-
-def with_classes(columns: tuple[AnyField, ...], classes: list[str] | None) -> tuple[AnyField, ...]:
-    """With any label set as wide as the class list."""
-    return tuple(LabelSet(c.name, shape=(len(classes or ()),)) if isinstance(c, LabelSet) else c for c in columns)
-
-
-def schema_of(
-    columns: dict[str, tuple[AnyField, ...]], classes: list[str] | None, made: tuple[AnyField, ...]
-) -> Schema:
-    """A label set of bare numbers has no names to keep."""
-    numbered = are_numbers(classes) and any(isinstance(c, LabelSet) for own in columns.values() for c in own)
-    return Schema(columns, None if numbered else classes, frozenset(column.name for column in made))
-
-
-def _saved_input(input: Input, earlier: dict[str, Earlier]) -> tuple[Input, bool]:
-    """The input under the saved layout and schema, and whether the job's own flags leave that layout as it was."""
-    first, stated = next(iter(earlier.values())), input.layout
-    classes = max((own.classes or [] for own in earlier.values()), key=len) or None
-    if input.classes and classes and input.classes[: len(classes)] != classes:
-        raise PrepError(
-            f"The list from --classes-from would renumber the classes of {first.published.folder.uri}, which an "
-            "update never does. Pass --overwrite to build it anew."
-        )
-    schema = replace(schema_of({name: own.passed for name, own in earlier.items()}, classes, first.made), drops=True)
-    if first.published.plan.format_version == 1:  # It saved no layout.
-        return replace(input, schema=schema), False
-    saved = Layout(**first.published.plan.recipe["layout"])
-    replacing: dict[str, Any] = {n: own for n, own in stated.stated().items() if n not in ("exclude", "allow")}
-    layout = replace(saved, **replacing).adding(Layout(exclude=stated.exclude, allow=stated.allow))
-    if stated.splits is None and saved.splits:
-        layout = replace(layout, splits=tuple(earlier) if any(earlier) else None)
-
-    def deciding(own: Layout) -> Layout:
-        return replace(own, splits=None, allow=[name for name in own.allow if name == "unlabelled"])
-
-    same = all(deciding(Layout(**own.published.plan.recipe["layout"])) == deciding(layout) for own in earlier.values())
-    return replace(input, layout=layout, schema=schema, settled=True), same
+        by_files = bool(scanned and scanned.survey)
+        return Split(name, None, context, recipe, classes, inputs, by_files, None, by_files, earlier)
 
 
 def plan_update(scanner: Scanner, input: Input) -> Update:
@@ -214,7 +142,7 @@ def plan_update(scanner: Scanner, input: Input) -> Update:
     job = replace(job, order=next(iter(published.values())).plan.recipe["order"])
     scanner, stated = replace(scanner, job=job), as_saved(input.layout)
     earlier = {name: Earlier.of(own) for name, own in published.items()}
-    input, same_layout = _saved_input(
+    input, same_layout = saved_input(
         replace(input, natural=job.order == "source" and job.class_order == "natural"), earlier
     )
     packed = Packed.of(input)
