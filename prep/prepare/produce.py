@@ -100,7 +100,8 @@ class Producer:
         arrangement.check(self.replacing, adding=bool(job.splits or output.within))
         classes = [check_siblings(arrangement.siblings(), [split.schema for split in splits])]
         classes += (own.published.manifest.num_classes for own in earlier.values())
-        hidden, wanted, repairs, finished = self.replacing and arrangement.replaces_published, [], {}, {}
+        hidden = self.replacing and arrangement.replaces_published
+        wanted, repairs, finished = [], dict[str, Plan](), {}
         for split in splits:
             published = None if hidden else output.published.get(output.name(split.name))
             if not hidden:
