@@ -232,7 +232,7 @@ class Drill:
                     gate.set()
             driver.finish()
             assert self._stored() == expected
-            assert all(count <= self._shards + 2 for count in held.values()), held
+            assert all(count <= self._shards + 4 for count in held.values()), held  # Each upload may be tried twice.
         return f"{sum(held.values()) - 2 * self._shards} pieces and shards uploaded again"
 
     def killed(self, victim, phase, read=False):

@@ -132,7 +132,7 @@ def open_version(folder: Folder, number: int | None = None) -> Opened:
     elif kept := kept_versions(folder):
         if isinstance(number, bool) or number not in kept:
             raise PrepError(
-                f"{folder.uri} has no version {number!r}: it keeps {some(map(str, kept), len(kept))}. "
+                f"{folder.uri} has no version {number!r}, only {some(map(str, kept), len(kept))}. "
                 "--keep sets how many older versions a job keeps."
             )
         own = read_json(folder, names.of_plan(kept[number][1].plan, names.MANIFEST), Manifest)

@@ -58,8 +58,8 @@ class Job(Layout):
     """Convert new and changed inputs, drop the rows of removed ones, and publish that as the next version."""
     max_removed: float = 0.5
     """The share of a split's rows that an update may remove. More is usually a missing mount."""
-    keep: int = 1
-    """How many older versions stay readable after an update or an overwrite. `prep clean` removes them all."""
+    keep: int | None = None
+    """How many older versions stay readable. By default 1, or as many as the last job kept if that is more."""
     dry_run: bool = False
     """Write nothing. Try a small sample, and estimate the size, time and cost."""
     cpus: int = 64

@@ -156,10 +156,13 @@ class Producer:
         if plan := goal.repairs.get(split.name) or (None if goal.hidden else unfinished_plan(split, self.replacing)):
             check_versions(plan.versions, "This machine")
             return plan
-        asked = as_saved(Layout().adding(self.scanner.job))
-        return new_plan(
-            self.scanner.output, split, goal.hidden, asked, self.packed.glance(asked) if self.packed else ""
-        )
+        job, output = self.scanner.job, self.scanner.output
+        asked = as_saved(Layout().adding(job))
+        plan = new_plan(output, split, goal.hidden, asked, self.packed.glance(asked) if self.packed else "")
+        if self.update:
+            return replace(plan, asked=self.update.asked, erased=self.update.erased)
+        earlier = [own.saved.erased for own in output.own(job.splits).values() if own.saved]
+        return replace(plan, erased=[glob for glob in job.exclude if any(glob in own for own in earlier)])
 
     def _target(self, goal: Goal, split: Split, plan: Plan, converted: Converted | None) -> Target:
         job, output, kept = self.scanner.job, self.scanner.output, self._kept(split)

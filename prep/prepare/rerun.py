@@ -62,14 +62,15 @@ def note_inputs(update: Update) -> None:
         else:
             continue
         layout = as_saved(update.input.layout)
-        same_exclusions = layout.get("exclude") == plan.recipe["layout"].get("exclude")
-        if plan.format_version == 1 or (fingerprint(inputs) == plan.inputs and same_exclusions):
+        same_flags = update.asked == plan.asked or not (update.asked.keys() & {"exclude", "layout", "splits", "allow"})
+        if plan.format_version == 1 or (fingerprint(inputs) == plan.inputs and same_flags):
             continue
         first = 1 + max(int(part.split("-")[1]) for part in plan.input_parts)
         glance = update.packed.glance(as_saved(Layout().adding(update.job))) if update.packed else ""
         parts = save_inputs(folder, plan.id, inputs, first)
         recipe = plan.recipe | {"layout": layout}
         noted = replace(plan, recipe=recipe, inputs=fingerprint(inputs), input_parts=parts, glance=glance, updated=True)
+        noted = replace(noted, asked=update.asked, erased=update.erased)
         for place in (names.of_plan(plan.id, names.PLAN), names.PLAN):
             folder.put(place, to_json(noted))
         folder.delete(plan.input_parts)

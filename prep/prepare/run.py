@@ -10,7 +10,7 @@ from prep.errors import PrepError
 from prep.format.manifest import Manifest
 from prep.format.row_hashes import find_leaks, read_row_hashes
 from prep.format.summary import leak_in_words, summary
-from prep.format.versions import newest_number
+from prep.format.versions import history, newest_number
 from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.commit.swap import swap
 from prep.prepare.commit.sweep import sweep, unswept, was_interrupted
@@ -19,6 +19,7 @@ from prep.prepare.execute.task import StartEngine
 from prep.prepare.job import Job
 from prep.prepare.plan.changes import changed_input, check_recipe
 from prep.prepare.plan.overlap import check_apart
+from prep.prepare.plan.saved import check_erased
 from prep.prepare.plan.scan import Scanner, open_input
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import is_complete, plan_update
@@ -98,7 +99,7 @@ def _run(job: Job, messages: list[str]) -> Result:
         root = output.root
         if produced.changed:
             swap(root)
-        swept = sweep(root, job.keep if job.update else None) if produced.changed or job.update else None
+        swept = sweep(root, job.keep) if produced.changed or job.keep is not None else None
         manifests = {split_folder(root, name).uri: manifest for name, manifest in sorted(produced.manifests.items())}
         result = Result(manifests, produced.built, {}, messages, max(output.number, swept.newest if swept else 0))
         for own, manifest in manifests.items():
@@ -132,7 +133,8 @@ def _produce(job: Job, input: Input, uri: str, engine: StartEngine) -> tuple[Out
         swap(root)
         sweep(root)
         output = Output.open(uri, job.overwrite)
-        if not (produced := _as_it_is(job, input, output, engine)):
+        twin = not job.overwrite or next(history(root)).kind != "update"
+        if not (twin and (produced := _as_it_is(job, input, output, engine))):
             raise PrepError(
                 f"Another job published version {newest} of {root.uri} while this one ran, so this one published "
                 "nothing. To apply it on top of that version, run it again."
@@ -162,6 +164,8 @@ def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produc
     job, output = scanner.job, scanner.output
     published = {} if job.overwrite else output.own(job.splits)
     finished = Produced({output.name(name): own.manifest for name, own in published.items()})
+    if job.overwrite:
+        check_erased(output, job)
     for own in published.values():
         check_recipe(own.folder, own.plan.recipe, job.recipe())
     damaged = [name for name, own in published.items() if not job.update and is_damaged(own)]
@@ -172,6 +176,8 @@ def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produc
         scanner.engine()  # Its workers get ready during the listing.
     if published and (job.update or any(own.plan.updated for own in published.values())):
         update = plan_update(scanner, input)
+        if update.scanned:
+            tell(update.scanned)
         if not job.update and update.changes_rows:
             raise changed_input(output.root, update.difference or "other rows or labels are read from it")
         if not update.changes_rows:
@@ -179,8 +185,6 @@ def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produc
                 note_inputs(update)
             return finished
         say(f"Updating version {output.number} of {output.root.uri}.")
-        if update.scanned:
-            tell(update.scanned)
         for line in update.lines():
             say(line)
         update.check_removals()

@@ -44,6 +44,8 @@ def _attempt(input: Input, layout: Layout, first: bool = False) -> Reading | Unc
         reading = read(replace(input, layout=layout))
     except Unclear as doubt:
         return Unclear(*doubt.args, options=doubt.options)  # Its traceback would keep all that was read.
+    if not (reading.splits or first):
+        raise PrepError("A flag that leaves no sample is no advice.")
     if not reading.findings:
         return reading
     added = map(flag, layout.stated().keys() - input.layout.stated().keys())

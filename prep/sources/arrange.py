@@ -16,11 +16,13 @@ from prep.sources.detect.columns import label_columns, split_column
 from prep.sources.detect.folders import is_many
 from prep.sources.detect.masks import MASK_FOLDER
 from prep.sources.detect.patterns import propose_patterns
+from prep.sources.detect.splits import is_split_name
 from prep.sources.detect.tables import propose_tables
 from prep.sources.input import Input
 from prep.sources.layout import Layout, Unclear
 from prep.sources.pattern import Mask, Matches, Paths, Values, escape
 from prep.sources.samples import Samples
+from prep.sources.schema import splits_arrived
 from prep.sources.source import Header, ScanResult
 from prep.sources.tables.elsewhere import elsewhere
 from prep.sources.tables.files import TableFiles, as_folders
@@ -74,6 +76,13 @@ def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: 
         labelled = labelled and not label_columns(input, own_cells, samples.cells)
         whole_table = input.is_table or folder is not None
         matches = matched(input, propose_patterns(input, paths, joined, labelled, whole_table), paths)
+
+    if (
+        input.splits_may_arrive and "label" not in matches.values
+    ):  # Otherwise they would be classes, which is a finding.
+        named = {next(filter(is_split_name, folder.split("/")), "") for folder in paths.folders[0]}
+        if len(named) > 1 and not joined:
+            raise splits_arrived(f"Folders in {input.uri} are", named - {""})
 
     results, left = {}, np.ones(len(samples), bool)
     options: list[Layout] = []
@@ -231,4 +240,6 @@ def _account_for(input: Input, passed: Paths, total: int, has_tables: bool, opti
     if masks := sorted(filter(MASK_FOLDER.fullmatch, {posixpath.basename(own[:-1]) for own in passed.folders[0]})):
         options = [Layout(exclude=list(map(escape, masks))), *options]
     text = f"{len(passed):,} of {total:,} samples would be passed over, since {cause}: {names}."
+    if input.typed:
+        text += " An update reads by the saved layout. Give a --pattern or --table for them all, or pass --overwrite."
     input.choices.find("passed-over", text, *options)

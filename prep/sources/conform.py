@@ -1,5 +1,6 @@
 """Bringing a reading's passthrough columns to those of a schema."""
 
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,11 +10,12 @@ import pyarrow.compute as pc
 from prep.fields import LABEL, AnyField, LabelSet, Number, NumberList, Text
 from prep.format.agreement import are_numbers
 from prep.sources.classes import widened
+from prep.sources.detect.splits import split_word
 from prep.sources.input import Input
 from prep.sources.labels import Labels, with_label
 from prep.sources.number_lists import as_number_lists, is_list, too_large_for_floats
 from prep.sources.passthrough import NOTHING, as_json
-from prep.sources.schema import Misfit, Schema
+from prep.sources.schema import Misfit, Schema, splits_arrived
 from prep.sources.source import ScanResult
 
 
@@ -31,9 +33,12 @@ def conformed(input: Input, schema: Schema, split: str, result: ScanResult) -> S
         if name == LABEL.name:
             passthrough |= {name: present[name]} if name in present else {}
         elif (values := _fitted(column, present.get(name, pa.chunked_array([pa.nulls(len(result.samples))])))) is None:
-            raise Misfit(f"Among the samples from {example} on, {name} has values that don't fit the column {column}.")
+            raise _misfit(column, result)
         else:
             passthrough[name] = values
+    for name, lone in schema.lone_splits.items() if input.splits_may_arrive else ():
+        if others := {own for own in passthrough[name].unique().to_pylist() if split_word(own)} - {lone}:
+            raise splits_arrived(f"In the column {name}, the rows of {input.uri} are", {lone, *others})
     labelled = LABEL.name in wanted
     samples = replace(result.samples, passthrough=passthrough)
     return replace(
@@ -57,6 +62,18 @@ def _with_label(input: Input, wanted: AnyField | None, result: ScanResult) -> Sc
             f"The labels from {result.samples.slice(0, 1).keys[0]} on are {found}, but the column is {wanted}."
         )
     return result if type(own) is type(wanted) else widened(result, wanted)
+
+
+def _misfit(column: AnyField, result: ScanResult) -> Misfit:
+    """It names the first sample whose value does not fit, with those before it."""
+    values = result.samples.passthrough.get(column.name, pa.chunked_array([pa.nulls(1)]))
+    if values.type == pa.large_string():  # One word among numbers has left them all as text.
+        row = max(0, pc.index(pc.match_substring_regex(values, r"^[-+]?\d+$"), False).as_py())
+    else:
+        row = bisect_left(range(len(values) - 1), True, key=lambda row: _fitted(column, values[: row + 1]) is None)
+    value, key = values[row].as_py(), result.samples.slice(row, 1).keys[0]
+    found = f"no {column.name}" if value in (None, "") else f"the {column.name} {value!r:.60}"
+    return Misfit(f"{key} has {found}, which does not fit the column {column}.")
 
 
 def _fitted(column: AnyField, values: pa.ChunkedArray) -> pa.ChunkedArray | None:

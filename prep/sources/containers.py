@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.sources.captures import matched, with_captures
-from prep.sources.detect.splits import check_families, file_patterns, name_splits
+from prep.sources.detect.splits import check_families, file_patterns
 from prep.sources.input import Input
 from prep.sources.layout import Unclear
 from prep.sources.natural import in_natural_order
@@ -59,11 +59,6 @@ def split_by_name(input: Input, samples: Samples, paths: pa.ChunkedArray) -> dic
 def _by_split(input: Input, paths: list[str], own: Sequence[str]) -> tuple[dict[str, Mask], dict[str, Values]]:
     """Which paths each split has, and what else the patterns took from them."""
     if input.settled and not input.layout.pattern:
-        if input.extent != "unit" and len(named := set(name_splits(input, paths))) > 1:
-            raise PrepError(
-                f"The files in {input.uri} are now named as the splits {', '.join(sorted(named))}, but were read as "
-                "one data set. Pass --overwrite to build those splits, or --splits alone to go on joining them."
-            )
         return {"": np.ones(len(paths), bool)}, {}
     if not (patterns := input.layout.pattern or own or file_patterns(input, paths)):
         return {"": np.ones(len(paths), bool)}, {}

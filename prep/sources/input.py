@@ -76,6 +76,8 @@ class Input:
     """What is read: all that is converted, excerpts of that, excerpts with its oddest samples, or one task's share."""
     settled: bool = False
     """Whether the layout is that of an earlier reading, so that what it leaves open is not proposed."""
+    typed: Layout | None = None
+    """In an update, the settings that the user has ever stated. The rest of the layout was once proposed."""
     schema: Schema | None = None
     choices: Choices = field(default_factory=Choices)
     memo: dict[Hashable, Any] = field(default_factory=dict)
@@ -108,6 +110,12 @@ class Input:
     def contents_of(self, file: File, list_file: Callable[[Input, File], Contents], *settings: Hashable) -> Contents:
         """Each file is listed once for each choice of the `settings` that its listing depends on."""
         return self.contents.get(file.name) or self.once((file.name, *settings), lambda: list_file(self, file))
+
+    @property
+    def splits_may_arrive(self) -> bool:
+        """Whether this is an update of one data set that nobody chose to join, and new files may name splits."""
+        typed, schema = self.typed, self.schema
+        return bool(typed and schema and "" in schema.columns and typed.splits is None and typed.pattern is None)
 
     def may_be_many(self, count: int, total: int) -> bool:
         """Whether what is read can show that so many samples are too many. Otherwise the tasks' totals will."""

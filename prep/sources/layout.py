@@ -21,6 +21,7 @@ Check = Literal[
     "joined-files",
     "passed-over",
     "unused-flags",
+    "readmitted",
 ]
 
 LISTS = ("pattern", "exclude", "table", "label_column", "splits", "allow")

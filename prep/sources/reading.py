@@ -86,7 +86,7 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
     idle = [finding for finding in found if finding.check == "unused-flags"]
     if input.settled or input.extent != "whole":  # The flags may be for other files.
         found = [finding for finding in found if finding not in idle]
-    elif needless := [name for name in stated.allow if name not in {finding.check for finding in found}]:
+    elif needless := [name for name in stated.allow if name not in {"readmitted", *(f.check for f in found)}]:
         choices.note(f"--allow {' '.join(needless)} is not needed for this input.")
     if len(input.excluded):
         choices.note(f"Excluded {some(input.excluded['file'][:3].to_pylist(), len(input.excluded))}.")
@@ -135,7 +135,7 @@ def _unused(input: Input, inputs: list[pa.Table], labelled: bool) -> list[str]:
             files = files.filter(pc.invert(pc.is_in(files, own["file"].filter(pc.is_in(own["file"], files)))))
         names += files[:100].to_pylist()
     archives = [name for name in names if re.search(_PACKED, name) and name not in input.choices.empty_archives]
-    meant = input.layout.layout or input.layout.splits
+    meant = (input.typed or input.layout).layout or input.layout.splits
     if archives := [name for name in archives if not meant or name in input.choices.passed_members]:
         input.choices.find("passed-over", f"The archive {archives[0]} would be passed over, and may hold samples.")
     if not labelled:

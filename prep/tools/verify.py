@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, starmap
 
+import msgspec
 import xxhash
 
 from prep.errors import PrepError
@@ -18,7 +19,7 @@ from prep.format.shard import index_is_right
 from prep.format.versions import open_version
 from prep.sources.detect.splits import split_folders
 from prep.storage import FIRST_CONTACT, open_folder
-from prep.storage.folder import Folder, Missing
+from prep.storage.folder import Bytes, Folder, Missing
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
         yield f"{names.MANIFEST} is damaged: its columns or shards are not the ones that it was written with"
     for copy in (names.MANIFEST, names.CLASSES, names.REJECTS):
         try:
-            if folder.read(copy) != folder.read(own := own_file(folder, manifest, copy)):
-                yield f"{copy} differs from {own}, of which it is a copy"
+            own = own_file(folder, manifest, copy)
+            if _values(folder.read(copy)) != _values(folder.read(own)):
+                yield f"{copy} is damaged, or else {own} is, of which it is a copy"
         except Missing:
             yield f"{copy} is missing, or the version's own is"
             return
@@ -85,6 +87,13 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
     rejects = bytes(folder.read(own_file(folder, manifest, names.REJECTS))).count(b"\n")
     if not manifest.samples - rejects == manifest.rows == sum(shard.rows for shard in manifest.shards):
         yield f"{names.MANIFEST} does not add up: its samples are not its shards' rows and the {rejects:,} rejects"
+
+
+def _values(text: Bytes) -> object:
+    try:
+        return msgspec.json.Decoder().decode_lines(text)
+    except msgspec.DecodeError:
+        return bytes(text)
 
 
 def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None:

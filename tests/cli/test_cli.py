@@ -91,7 +91,8 @@ def test_inspect_gives_the_figures_finished_or_not(faces, out, capsys):
         size,
     ]
     write(out, {"INCOMPLETE-rerun-the-job.parquet": b"text"})
-    min(out.glob("_prep/receipts/*")).unlink()
+    for name in (min(out.glob("_prep/receipts/*")), "_prep/manifest.json", "_prep/versions/00001.json"):
+        (out / name).unlink()
     facts = inspected(out, capsys)
     assert (facts["complete"], facts["rows"]) == (False, 210)
 

@@ -65,7 +65,7 @@ def test_it_compares_encodings_and_prices_s3_requests(faces, s3, proxy, capsys):
         240 * 96 * 112 * 3, rel=0.01
     )
     assert sorted(jpegs, key=lambda e: e.bytes) == sorted(jpegs, key=lambda e: e.psnr) == jpegs
-    assert re.search(r"240 GETs.*\ncost +\$24\.00", capsys.readouterr().out)
+    assert re.search(r"242 GETs.*\ncost +\$24\.20", capsys.readouterr().out)
     assert {method for method, _, _ in proxy.log} <= {"GET", "HEAD"}
 
 

@@ -128,8 +128,8 @@ def test_new_columns_are_dropped_aloud_missing_ones_filled_and_unfit_values_refu
     build(write(source, part(3, count=[7, 8])), out, update=True, **FEW)
     got = {row["key"]: (str(row["score"]), row["name"], row["count"]) for row in rows(out)}
     assert (got["part-2.parquet#1"], got["part-3.parquet#0"]) == (("2.0", "4", 6), ("nan", "", 7))
-    with pytest.raises(prep.PrepError, match=r"part-4\.parquet#0 on, count has values that don't fit .*--overwrite"):
-        build(write(source, part(4, count=[0.5, 1])), out, update=True, **FEW)
+    with pytest.raises(prep.PrepError, match=r"part-4\.parquet#1 has the count 0\.5, which does not fit .*--overwrite"):
+        build(write(source, part(4, count=[1, 0.5])), out, update=True, **FEW)
 
 
 def test_a_label_set_grows(tmp_path, out):
@@ -194,11 +194,66 @@ def test_all_splits_learn_of_a_new_class_and_a_new_split_joins(tmp_path, out):
         assert by_name(out / split) == fresh(source, tmp_path, split)
 
 
-def test_a_file_named_as_another_split_does_not_slip_into_the_one_data_set(images, tmp_path, out):
-    source = write(tmp_path / "in", {"train.parquet": PACKERS["a.parquet"](images[:20])})
+def with_split(split):
+    return table({"image": [swatch(1), swatch(2)], "label": [0, 1], "split": [split] * 2})
+
+
+ARRIVALS = {
+    "a record file": ({"train.parquet": with_split("x")}, {"val.parquet": with_split("x")}),
+    "an archive": ({"train-0.tar": tar(PETS)}, {"val-0.tar": tar(PETS)}),
+    "a folder of archives": ({"train/0.tar": tar(PETS)}, {"val/0.tar": tar(PETS)}),
+    "a folder": ({"0.png": swatch(0), "1.png": swatch(1)}, {"val/0.png": swatch(2)}),
+    "a column": ({"part-0.parquet": with_split("train")}, {"part-1.parquet": with_split("val")}),
+    "a table's column": (
+        {"0.png": swatch(0), "1.png": swatch(1), "t.csv": "path,label,split\n0.png,a,train\n1.png,b,train\n"},
+        {"2.png": swatch(2), "t.csv": "path,label,split\n0.png,a,train\n1.png,b,train\n2.png,a,val\n"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ARRIVALS)
+def test_another_split_does_not_slip_into_the_one_data_set(tmp_path, out, name, either_way):
+    before, new = ARRIVALS[name]
+    count = len(rows(build(write(tmp_path / "in", before), out, **FEW)))
+    with pytest.raises(prep.PrepError, match=r"now named as the splits .*val|would be passed over"):
+        build(write(tmp_path / "in", new), out, update=True, **FEW)
+    assert len(rows(out)) == count
+
+
+def test_splits_are_joined_once_that_is_said(tmp_path, out):
+    build(write(tmp_path / "in", {"train.tar": tar(PETS)}), out, **FEW)
+    build(write(tmp_path / "in", {"val.tar": tar(PETS)}), out, update=True, splits=[], **FEW)
+    assert len(rows(build(write(tmp_path / "in", {"test.tar": tar(PETS)}), out, update=True, **FEW))) == 54
+
+
+@pytest.mark.parametrize("before", [PETS, {"a.zip": zipped(PETS)}])
+def test_new_files_of_another_kind_are_not_ignored(tmp_path, out, before):
+    source = write(tmp_path / "in", before)
     build(source, out, **FEW)
-    with pytest.raises(prep.PrepError, match="now named as the splits train, val"):
-        build(write(source, {"val.parquet": PACKERS["a.parquet"](images[20:30])}), out, update=True, **FEW)
+    with pytest.raises(prep.PrepError, match=r"tar archives \(more\.tar\).*--layout"):
+        build(write(source, {"more.tar": tar(PETS)}), out, update=True, **FEW)
+    assert len(rows(build(source, out, update=True, layout="folders" if before is PETS else "zip", **FEW))) == 18
+
+
+def test_new_files_that_the_saved_pattern_lacks_get_advice(tmp_path, out):
+    source = write(tmp_path / "in", {"0.tar": tar({f"2024/{name}": data for name, data in PETS.items()})})
+    build(source, out, **FEW)
+    write(source, {"1.tar": tar({f"2025/{name}": data for name, data in PETS.items()})})
+    with pytest.raises(prep.PrepError, match="Give a --pattern"):
+        build(source, out, update=True, **FEW)
+    assert len(rows(build(source, out, update=True, pattern=["*/{label}/*"], **FEW))) == 36
+
+
+def test_an_exclusion_that_is_mistyped_or_forgotten_is_refused(source, out):
+    build(source, out, **FEW)
+    with pytest.raises(prep.PrepError, match="No file in this input fits --exclude dgo"):
+        build(source, out, update=True, exclude=["dgo"], **FEW)
+    build(source, out, update=True, exclude=["dog"], **FEW)
+    for _ in range(2):
+        with pytest.raises(prep.PrepError, match="pass --exclude dog"):
+            build(source, out, overwrite=True, **FEW)
+        assert len(rows(build(source, out, overwrite=True, exclude=["dog"], **FEW))) == 12
+    assert len(rows(build(source, out, overwrite=True, allow=["readmitted"], **FEW))) == 18
 
 
 @pytest.mark.parametrize("kind", ["tar", "tar.gz", "zip", "parquet", "tfrecord"])

@@ -195,9 +195,9 @@ def test_keep_bounds_the_older_versions_and_inspect_lists_them(updated, tmp_path
     assert "This is version 5" in said and "2 older versions (4, 3), in " in said
     assert [own["version"] for own in prep.inspect(updated)["kept_versions"]] == [5, 4, 3]
     assert prep.Dataset(updated, version=3)["cat/1.png"]["image"].max() == 200
-    with pytest.raises(prep.PrepError, match="no version 2: it keeps 5, 4, 3"):
+    with pytest.raises(prep.PrepError, match="no version 2, only 5, 4, 3"):
         prep.Dataset(updated, version=2)
-    build(tmp_path / "in", updated, **FEW)
+    build(tmp_path / "in", updated, update=True, **FEW)  # Forgetting the flag costs no version.
     main(["inspect", str(updated)])
     assert "versions 5 (update, 6 rows); 4 (update, 6 rows); 3 (" in capsys.readouterr().out
 
@@ -247,6 +247,20 @@ def test_of_two_updates_at_once_one_wins_and_the_other_says_so(tmp_path, out, mo
     winner = int(bool(jobs[0].exception()))
     assert keys(out) == sorted([*OLD, f"new{winner}/0.png"]) and prep.verify(out)
     assert not (out / "_prep/work").exists() and not (out / "_prep/shards").exists()
+
+
+def test_an_overwrite_that_an_update_overtakes_says_so(tmp_path, out, monkeypatch):
+    source, real = lay_out(tmp_path / "in", OLD, False, [""]), produce.publish
+    build(source, out, **FEW)
+
+    def overtaken(*given):
+        monkeypatch.undo()
+        build(source, out, update=True, **FEW)
+        real(*given)
+
+    monkeypatch.setattr(produce, "publish", overtaken)
+    with pytest.raises(prep.PrepError, match="Another job published version 2"):
+        build(lay_out(source, NEW, False, [""]), out, overwrite=True, **FEW)
 
 
 def test_a_sweep_in_the_middle_of_a_swap_takes_nothing_from_the_older_version(tmp_path, out, monkeypatch):

@@ -17,6 +17,7 @@ from prep.format.versions import find_newest, history, newest_number
 from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
 from prep.prepare.work import read_all
+from prep.sources.detect.splits import split_folders
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import TEMPORARY, Folder, sizes_in
 from prep.words import some
@@ -88,13 +89,16 @@ class Output:
         own, within = open_folder(uri, FIRST_CONTACT), ""
         check_ours(own)
         parent, _, name = own.uri.rpartition("/")
+        may_be_split = not own.stat(names.version(1)) and (own.stat(names.MANIFEST) or split_folders({name}))
         with suppress(PrepError):  # The job may have no right to read there.
-            if parent != "s3:/" and name in read_splits(open_folder(parent or "/", FIRST_CONTACT)):
+            if may_be_split and parent != "s3:/" and name in read_splits(open_folder(parent or "/", FIRST_CONTACT)):
                 uri, within = parent or "/", name
         root, published = open_folder(uri), {}
         newest = next(history(root), None)
         number = newest.number if newest else 0
-        for split in dict.fromkeys([*(newest.splits if newest else [""]), *read_splits(root)]):
+        for split in dict.fromkeys(
+            [*(newest.splits if newest else [""] * bool(root.stat(names.MANIFEST))), *read_splits(root)]
+        ):
             folder = split_folder(root, split)
             with suppress(*[PrepError] * overwrite):
                 if found := find_newest(folder):

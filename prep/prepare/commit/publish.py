@@ -64,10 +64,12 @@ def publish(
     manifests: Mapping[str, Manifest],
     staying: Collection[str],
     kind: Kind,
-    keep: int,
+    keep: int | None,
 ) -> None:
     """The next version has these manifests, and the published splits that are `staying`."""
     root, before = output.root, next(history(output.root), None)
+    if keep is None:  # Forgetting the flag for once must not cost versions.
+        keep = max(1, before.keep if before else 1)
     for published in output.published.values():
         _keep_copies(published)
     members = {split: _member(own.manifest) for split, own in output.published.items()}

@@ -9,7 +9,7 @@ from prep.format.manifest import Manifest, read_json
 from prep.format.versions import Version, history
 from prep.prepare.commit.output import split_folder
 from prep.prepare.commit.swap import by_split, top_plan
-from prep.prepare.work import CLAIM, read_all, version_of
+from prep.prepare.work import CLAIM, read_one, version_of
 from prep.storage.folder import TEMPORARY, Folder, sizes_in
 from prep.words import counted, size_in_words
 
@@ -39,11 +39,13 @@ def unswept(root: Folder, newest: int) -> bool:
 
 def was_interrupted(root: Folder) -> bool:
     """Whether the newest version was built in full, by a job that has not finished tidying up."""
-    work, version = sizes_in(root, names.WORK), next(history(root), None)
-    claimed = {
-        plan for plans in read_all(root, work, [n for n in work if n.endswith(CLAIM)], list[str]) for plan in plans
-    }
+    version = next(history(root), None)
+    claimed = {plan for plans in _claims(root, sizes_in(root, names.WORK)).values() for plan in plans}
     return bool(version and version.kind != "update" and claimed & {own.plan for own in version.splits.values()})
+
+
+def _claims(root: Folder, work: Iterable[str]) -> dict[str, list[str]]:
+    return {name: read_one(root, name, list[str]) or [] for name in work if name.endswith(CLAIM)}
 
 
 def sweep(root: Folder, keep: int | None = None, unfinished_too: bool = False) -> Swept:
@@ -52,7 +54,7 @@ def sweep(root: Folder, keep: int | None = None, unfinished_too: bool = False) -
         root.delete(name for name in sizes_in(root, names.WORK) if name.endswith(CLAIM))
     # A job claims before it writes, and publishes before its claim goes. Read in this order, no plan is missed.
     listing, work = sizes_in(root), sizes_in(root, names.WORK)
-    claims = {name: next(read_all(root, work, [name], list[str]), []) for name in work if name.endswith(CLAIM)}
+    claims = _claims(root, work)
     versions = history(root)
     newest = next(versions, None)
     number = newest.number if newest else 0

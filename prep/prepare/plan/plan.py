@@ -1,7 +1,7 @@
 """The plan: what a data set is built from, and how. It is kept in the output, for reruns and updates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 
@@ -44,13 +44,15 @@ class Plan:
     """A hash of the input files' names, sizes and versions."""
     input_parts: list[str]
     asked: Recipe | None
-    """The layout that the user stated."""
+    """The layout that the user stated, with what they stated for the versions that it updates."""
     classes: str | None = None
     """A hash of the class list, which other splits must share."""
     glance: str = ""
     """For packed input, a hash of all that a reading depends on. If it is the same, nothing needs reading."""
     updated: bool = False
     """Whether it keeps rows of an earlier plan."""
+    erased: list[str] = field(default_factory=list)
+    """The exclusions that updates have added. An overwrite may not forget them by accident."""
 
 
 def versions() -> dict[str, str]:

@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import checksum, read_splits, to_json
-from prep.kernels import Resolved
+from prep.kernels import Recipe, Resolved
 from prep.prepare.commit.output import Output, Published
 from prep.prepare.context import Context
 from prep.prepare.job import Job
 from prep.prepare.plan.changes import Difference, check_recipe
 from prep.prepare.plan.plan import versions
-from prep.prepare.plan.saved import Earlier, saved_input, with_classes
+from prep.prepare.plan.saved import Earlier, check_arrivals, check_new_flags, saved_input, with_classes
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, inputs_of, resolve_kernel, split_of
 from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_sample
 from prep.prepare.plan.survey import Packed, estimated
 from prep.sources.input import Input
+from prep.sources.layout import Layout
 from prep.sources.parts import parts_of
 from prep.sources.pattern import Mask
 from prep.sources.source import ScanResult
@@ -47,6 +48,17 @@ class Update:
     """If all the input was read, which of each split's samples to convert."""
     difference: str = ""
     """How the files differ, in words."""
+
+    @property
+    def asked(self) -> Recipe:
+        return as_saved(self.input.typed or Layout().adding(self.job))
+
+    @property
+    def erased(self) -> list[str]:
+        """The exclusions that this update and earlier ones have added."""
+        plans = [own.published.plan for own in self.earlier.values()]
+        new = [glob for glob in self.job.exclude if glob not in plans[0].recipe["layout"].get("exclude", ())]
+        return list(dict.fromkeys([*(glob for plan in plans for glob in plan.erased), *new]))
 
     def to_convert(self, split: str) -> int:
         if self.fresh is not None:
@@ -145,7 +157,7 @@ def plan_update(scanner: Scanner, input: Input) -> Update:
     input, same_layout = saved_input(
         replace(input, natural=job.order == "source" and job.class_order == "natural"), earlier
     )
-    packed = Packed.of(input)
+    check_arrivals(input, packed := Packed.of(input), next(iter(published.values())))
     update = Update(job, output, input, packed, earlier, {name: Kept(own.receipts) for name, own in earlier.items()})
     whole = is_complete(job, output) and not any(own.lost for own in earlier.values())
     plans = [own.plan for own in published.values()]
@@ -153,7 +165,9 @@ def plan_update(scanner: Scanner, input: Input) -> Update:
         return update
     if packed and whole and same_layout and packed.stand_alone and len({plan.inputs for plan in plans}) == 1:
         return _by_file(update, scanner, packed)
-    return _by_sample(update, scanner.scan(input, packed, whole=True), same_layout)
+    scanned = scanner.scan(input, packed, whole=True)
+    check_new_flags(Layout(**plans[0].recipe["layout"]), Layout().adding(job), scanned.reading)
+    return _by_sample(update, scanned, same_layout)
 
 
 def is_complete(job: Job, output: Output) -> bool:

@@ -173,6 +173,10 @@ def _like_classes(cells: Cells) -> list[str]:
     ]
 
 
+def is_named_as_splits(column: str) -> bool:
+    return plain(column) in _SPLITS[:-1]
+
+
 def doubt_splits(input: Input, header: Header, cells: Cells) -> None:
     """Raise `Unclear` if a column is named as one of splits, but has other values, such as 0, 1 and 2."""
     for name in cells if input.layout.split_column is None else ():
@@ -191,7 +195,7 @@ def split_column(input: Input, header: Header, cells: Cells) -> str | None:
         if len(cells[name][:_LOOKED_AT].unique()) > 12 or len(distinct := cells[name].unique()) > 12:
             continue
         names = {value for value in distinct.to_pylist() if value}
-        named_so = plain(name) in _SPLITS[:-1] and any(map(split_word, names))
+        named_so = is_named_as_splits(name) and any(map(split_word, names))
         if len(names) > 1 and (named_so or (split_folders(names) == names and all(len(n) < 24 for n in names))):
             return name
     return None
