@@ -17,7 +17,6 @@ import pyarrow.csv
 
 import prep
 from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
-from benchmarks.made import CONTAINERS
 from benchmarks.simulated import Planned, Simulated
 from prep.sources.formats.recordio import MAGIC
 from prep.storage.local import LocalFolder
@@ -116,6 +115,8 @@ def _simulate(source: str, output: str, model: str, shard_rows: int) -> None:
 
 def _model(bench: Bench, rows: int) -> tuple[Path, Path]:
     """An archive of faces, and a data set of one shard that is made from it."""
+    from benchmarks.made import CONTAINERS  # Its libraries would count towards the driver's memory.
+
     archive = bench.made(f"archive-{rows}", lambda folder: CONTAINERS["tar"](folder, list(faces(rows))))
     flags = ["--input", archive, "--shard-rows", rows, "--order", "source", "--engine", "local", "--output"]
     return archive / "a.tar", bench.made(f"model-{rows}", lambda folder: run(*GLINT, *flags, folder))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,9 +29,14 @@ class Difference(NamedTuple):
     def since(cls, output: Folder, plan: Plan, inputs: pa.Table) -> Difference:
         if fingerprint(inputs) == plan.inputs:
             return cls(*[inputs["file"][:0]] * 3)
-        both = load_inputs(output, plan).join(inputs, "file", join_type="full outer", right_suffix="_now")
-        changed = pc.or_(*(pc.not_equal(both[name], both[f"{name}_now"]) for name in ("size", "version")))
-        return cls(*map(both["file"].filter, (pc.is_null(both["size"]), pc.is_null(both["size_now"]), changed)))
+        before = load_inputs(output, plan)
+        places = pc.index_in(inputs["file"], before["file"])
+        same = pc.and_(*(pc.equal(inputs[name], before[name].take(places)) for name in ("size", "version")))
+        gone = np.ones(len(before), bool)
+        gone[places.drop_null().to_numpy()] = False
+        removed = before["file"].filter(gone)
+        removed = removed.filter(pc.invert(pc.is_in(removed, inputs["file"]))) if len(removed) else removed  # Repeats.
+        return cls(inputs["file"].filter(pc.is_null(places)), removed, inputs["file"].filter(pc.invert(same)))
 
     def __bool__(self) -> bool:
         return any(map(len, self))
