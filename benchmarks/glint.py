@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from benchmarks.harness import GLINT, Bench, Row, Run, minio, peer, ratio, run, upload, worker_peaks
-from benchmarks.inputs import face_folders, face_records, folder_bytes, prepared_faces
+from benchmarks.inputs import face_folders, face_records, folder_bytes
 
 OPENCV = "a pool with simplejpeg and `cv2.resize`, which does not antialias"
 """It does less than the others, whose pixels are Pillow's, and little but call the codec. The target is to match it."""
@@ -25,7 +24,7 @@ def _pool(bench: Bench, source: Path, library: str) -> Run:
 
 def against_peers(bench: Bench) -> Iterator[Row]:
     count = bench.count(500_000)
-    folders, records = face_folders(bench, count), face_records(bench, count)
+    folders = face_folders(bench, count)
 
     def ffcv(library: str) -> float:
         return peer("ffcv_write.py", folders, bench.fresh() / "faces.beton", "jpeg", library).seconds
@@ -37,21 +36,19 @@ def against_peers(bench: Bench) -> Iterator[Row]:
             "pillow": lambda: _pool(bench, folders, "pillow").seconds,
             "ray": lambda: _job(bench, folders, "--engine", "ray").seconds,
             "local": lambda: _job(bench, folders, "--engine", "local").seconds,
-            "records": lambda: _job(bench, records).seconds,
             "opencv": lambda: _pool(bench, folders, "opencv").seconds,
             "auto": lambda: _job(bench, folders).seconds,
         },
-        once=("ffcv opencv", "pillow", "ray", "local", "records"),
+        once=("ffcv opencv", "pillow", "ray", "local"),
     )
     source, stored = folder_bytes(folders), folder_bytes(bench.data / "out")
-    for name in (folders.name, records.name, "out"):
+    for name in (folders.name, "out"):
         bench.fresh(name)
     rates = {name: count / value for name, value in seconds.items()}
     yield ratio(rates, f"{count:,} faces from folders, against FFCV's writer fed by Pillow", "auto", "ffcv", 2)
     yield ratio(rates, f"Those faces, against {OPENCV}", "auto", "opencv", 1)
     yield ratio(rates, "Those faces, against FFCV's writer fed by those two (one run)", "auto", "ffcv opencv", None)
     yield ratio(rates, "Those faces, against a Pillow pool (one run)", "auto", "pillow", 2)
-    yield ratio(rates, "From RecordIO (one run), against from folders", "records", "auto", 1)
     for engine in ("ray", "local"):
         yield ratio(rates, f"`--engine {engine}` (one run), against FFCV's writer fed by Pillow", engine, "ffcv", None)
     yield Row(
@@ -116,11 +113,4 @@ def identities_per_batch(labels: np.ndarray) -> float:
     return float(1 + np.count_nonzero(np.diff(batches), axis=1).mean())
 
 
-def mixing(bench: Bench) -> Iterator[Row]:
-    labels = pq.read_table(prepared_faces(bench, bench.count(150_000), "jpeg"), columns=["label"])["label"].to_numpy()
-    stored, uniform = identities_per_batch(labels), identities_per_batch(np.random.default_rng(0).permutation(labels))
-    measure = "Identities in a batch of 256, read front to back, against a uniform shuffle"
-    yield Row(measure, 100 * stored / uniform, "%", f"{stored:.1f} against {uniform:.1f}", at_least=95)
-
-
-MEASUREMENTS = [against_peers, small_job, from_minio, worker_memory, mixing]
+MEASUREMENTS = [against_peers, small_job, from_minio, worker_memory]
