@@ -1,6 +1,7 @@
 """The manifest, which publishes a data set and is all that a reader needs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -106,6 +107,10 @@ class _Versioned:
     format_version: int = FORMAT_VERSION
 
 
+class Unreadable(PrepError):
+    """A JSON file is there, and is damaged. Unlike an outage, that says something about the data set."""
+
+
 def checksum(data: Bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
@@ -124,9 +129,16 @@ def read_json[T](folder: Folder, name: str, kind: type[T]) -> T | None:
     except Missing:
         return None
     except (msgspec.DecodeError, KeyError) as error:
-        raise PrepError(
+        raise Unreadable(
             f"{folder.uri}/{name} is damaged ({error}). Copy it again, or rerun the job with --overwrite."
         ) from None
+
+
+def read_if_sound[T](folder: Folder, name: str, kind: type[T]) -> T | None:
+    """As `read_json`, but None for a damaged file too."""
+    with suppress(Unreadable):
+        return read_json(folder, name, kind)
+    return None
 
 
 def _version_of(folder: Folder, data: Bytes) -> int:

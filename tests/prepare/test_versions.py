@@ -249,6 +249,28 @@ def test_of_two_updates_at_once_one_wins_and_the_other_says_so(tmp_path, out, mo
     assert not (out / "_prep/work").exists() and not (out / "_prep/shards").exists()
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "builds/*/manifest.json", "plan.json", "plan/*/plan.json"])
+def test_an_overwrite_mends_a_damaged_file(tmp_path, out, name):
+    source = lay_out(tmp_path / "in", OLD, False, [""])
+    next(build(source, out, **FEW).glob(f"_prep/{name}")).write_text("{")
+    assert keys(build(source, out, overwrite=True, **FEW)) == sorted(OLD) and prep.verify(out)
+
+
+def test_an_outage_is_not_taken_for_a_data_set_that_an_overwrite_may_clear(updated, tmp_path, monkeypatch):
+    before, real = files_of(updated), LocalFolder.read
+
+    def read(folder, name):
+        if name == "_prep/manifest.json":
+            raise prep.PrepError("still failing")
+        return real(folder, name)
+
+    monkeypatch.setattr(LocalFolder, "read", read)
+    with pytest.raises(prep.PrepError, match="still failing"):
+        build(tmp_path / "in", updated, overwrite=True, **FEW)
+    monkeypatch.undo()
+    assert files_of(updated) == before
+
+
 def test_an_overwrite_that_an_update_overtakes_says_so(tmp_path, out, monkeypatch):
     source, real = lay_out(tmp_path / "in", OLD, False, [""]), produce.publish
     build(source, out, **FEW)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, Shard, own_file, read_json, read_splits
+from prep.format.manifest import Manifest, Shard, Unreadable, own_file, read_if_sound, read_splits
 from prep.format.shard import Account, Receipt, account_in
 from prep.format.versions import find_newest, history, newest_number
 from prep.prepare.context import Context
@@ -100,9 +100,9 @@ class Output:
             [*(newest.splits if newest else [""] * bool(root.stat(names.MANIFEST))), *read_splits(root)]
         ):
             folder = split_folder(root, split)
-            with suppress(*[PrepError] * overwrite):
+            with suppress(*[Unreadable] * overwrite):
                 if found := find_newest(folder):
-                    plan = read_json(folder, own_file(folder, found.manifest, names.PLAN), Plan)
+                    plan = read_if_sound(folder, own_file(folder, found.manifest, names.PLAN), Plan)
                     published[split], number = Published(folder, found.manifest, plan), max(number, found.version)
         if newest_number(root) != (newest.number if newest else 0):  # The splits may be of two versions.
             return cls.open(own.uri, overwrite)
@@ -162,8 +162,7 @@ def clear(output: Folder) -> None:
     """
     present = sizes(output)
     plans = {names.plan_of(name) for name in present if not name.startswith(names.STATE)} - {None}
-    with suppress(PrepError):
-        plans.update([plan.id] if (plan := read_json(output, names.PLAN, Plan)) else ())
+    plans.update([plan.id] if (plan := read_if_sound(output, names.PLAN, Plan)) else ())
     mark_incomplete(output)
     output.delete([names.MANIFEST])
     ours = [name for name in present if names.plan_of(name) in plans or name in (names.CLASSES, names.REJECTS)]

@@ -7,9 +7,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, read_json, read_splits, to_json
+from prep.format.manifest import Manifest, read_if_sound, read_splits, to_json
 from prep.format.versions import Version, history, newest_number
 from prep.prepare.commit.output import mark_incomplete, split_folder
 from prep.prepare.plan.plan import Plan
@@ -42,9 +41,7 @@ def by_split(files: dict[str, int], splits: Collection[str]) -> dict[str, dict[s
 
 def top_plan(folder: Folder) -> str | None:
     """The id of the plan that the top of the folder shows, or is being built for."""
-    with suppress(PrepError):
-        return plan.id if (plan := read_json(folder, names.PLAN, Plan)) else None
-    return None
+    return plan.id if (plan := read_if_sound(folder, names.PLAN, Plan)) else None
 
 
 def swap(root: Folder) -> None:
@@ -93,8 +90,8 @@ def _needed(folder: Folder, version: Version, split: str, present: dict[str, int
             return None  # A job is building a new data set of this name.
         wanted = set()
     else:
-        if not (manifest := read_json(folder, names.of_plan(member.plan, names.MANIFEST), Manifest)):
-            return None  # Someone has removed it, or put another in its place.
+        if not (manifest := read_if_sound(folder, names.of_plan(member.plan, names.MANIFEST), Manifest)):
+            return None  # Someone has removed or damaged it, or put another in its place.
         wanted = {shard.name for shard in manifest.shards}
     coming = sorted(wanted - present.keys())
     if any(names.hidden(shard) not in present for shard in coming):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from prep.format import names
-from prep.format.manifest import Manifest, read_json
+from prep.format.manifest import Manifest, read_if_sound, read_json
 from prep.format.versions import Version, history
 from prep.prepare.commit.output import split_folder
 from prep.prepare.commit.swap import by_split, top_plan
@@ -90,7 +90,7 @@ def _unused(
 
     def manifest_in(version: Version) -> Manifest | None:
         own = version.splits.get(split)
-        return read_json(folder, names.of_plan(own.plan, names.MANIFEST), Manifest) if own else None
+        return read_if_sound(folder, names.of_plan(own.plan, names.MANIFEST), Manifest) if own else None
 
     # One that is in no version may be of format 1, or a copy. With no manifest, it may be being built in place.
     if not (newest := (manifest_in(kept[0]) if kept else None) or read_json(folder, names.MANIFEST, Manifest)):
