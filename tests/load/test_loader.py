@@ -246,15 +246,17 @@ def jpegs(faces, tmp_path_factory):
 
 def test_a_dead_worker_raises_and_the_next_pass_goes_on(jpegs):
     gc.collect()
-    seen = []
     with loader(jpegs, 4, workers=2) as batches:
         with pytest.raises(prep.PrepError, match=r"worker died .*SIGKILL"):
-            for batch in batches:
-                seen += batch["key"]
-                if len(seen) == 4:
-                    workers_of()[0].kill()
+            for epoch in range(100):  # The other worker may finish a pass before the death is noticed.
+                seen = []
+                for batch in batches:
+                    seen += batch["key"]
+                    if (epoch, len(seen)) == (0, 4):
+                        workers_of()[0].kill()
         assert not workers_of()
-        assert seen + keys(batches) == keys(loader(jpegs, 4))
+        (unbroken := loader(jpegs, 4, workers=0)).set_epoch(epoch)
+        assert seen + keys(batches) == keys(unbroken)
     assert not workers_of()
 
 
