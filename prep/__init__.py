@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from prep.load.adapters.decoder import decoder as decoder
     from prep.load.dataset import Dataset as Dataset
     from prep.load.loader import Loader as Loader
+    from prep.load.pipeline.crops import CenterCrop as CenterCrop
+    from prep.load.pipeline.crops import RandomCrop as RandomCrop
+    from prep.load.pipeline.crops import RandomResizedCrop as RandomResizedCrop
     from prep.load.samplers.patches import Patches as Patches
     from prep.load.samplers.windows import Windows as Windows
     from prep.load.unpaired import Unpaired as Unpaired
@@ -47,6 +50,9 @@ _HOMES = {
     "Dataset": "load.dataset",
     "decoder": "load.adapters.decoder",
     "Loader": "load.loader",
+    "CenterCrop": "load.pipeline.crops",
+    "RandomCrop": "load.pipeline.crops",
+    "RandomResizedCrop": "load.pipeline.crops",
     "Patches": "load.samplers.patches",
     "Unpaired": "load.unpaired",
     "Windows": "load.samplers.windows",

@@ -20,6 +20,13 @@ class Unusable(PrepError):
         return PrepError(f"Can't use {key}: {self.args[0]}", *self.args[1:])
 
 
+class DoesNotFit(Unusable):
+    """A sample needs wider columns than the first ones did. The job begins again with those."""
+
+    def at(self, key: str) -> PrepError:
+        return DoesNotFit(f"{key} {self.args[0]}")
+
+
 class Reject(Exception):
     """One sample can't be used. It is recorded, and the job goes on.
 

@@ -3,14 +3,16 @@
 A record is one sample's content, once it has been read. Labels and other columns go round the kernel.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from prep.errors import PrepError
 from prep.storage.folder import Bytes
 
 Picture = Bytes | NDArray[np.uint8]
@@ -25,7 +27,36 @@ NOT_NUMBERS: NDArray[Any] = np.empty((), object)
 Cloud = Mapping[str, NDArray[Any]]
 """`points`, and any of `normals`, `curv`, `colors` and `extra`, with a row for each point, and any `pidx`."""
 
-Record = Picture | Episode | Cloud
+
+class SourceBoxes(NamedTuple):
+    corners: NDArray[np.float64]
+    """x1, y1, x2 and y2 of each box."""
+    size: tuple[int, int]
+    """The height and width that they were drawn on. It is `UNSTATED`, or `RELATIVE` if they are shares of the sides."""
+
+
+UNSTATED, RELATIVE = (0, 0), (-1, -1)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A picture, with the other pictures and the boxes that lie in its frame. `Roles` names them."""
+
+    images: Sequence[Picture]
+    masks: Sequence[Picture] = ()
+    boxes: SourceBoxes | None = None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a source's pictures come with. With the defaults, a record is a plain `Picture`, and otherwise a `Scene`."""
+
+    images: tuple[str, ...] = ("image",)
+    masks: tuple[str, ...] = ()
+    boxes: bool = False
+
+
+Record = Picture | Scene | Episode | Cloud
 
 
 class Content(Enum):
@@ -45,3 +76,14 @@ class Accepts:
     content: Content
     suffixes: tuple[str, ...] = ()
     """For `Content.FILE`, how the files' names must end, in any letter case. With none, every file is a sample."""
+
+
+_TAKEN = re.compile(r"key|label|geometry|boxes|box_.*|source_(boxes|height|width)|image_id|.*_shape")
+
+
+def check_names(names: Sequence[str], flag: str) -> None:
+    """Raise unless these can name a row's images and masks."""
+    if odd := [n for n in names if names.count(n) > 1 or not n.isidentifier() or _TAKEN.fullmatch(n)]:
+        raise PrepError(
+            f"{flag} would make a column named {odd[0]!r}, which is taken or is not one word. Give it another name."
+        )

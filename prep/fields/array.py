@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.structs import force_setattr
 from numpy.typing import ArrayLike, NDArray
 
-from prep.fields.deferred import Column, Mask, Padded
-from prep.fields.field import Encoded, Field, Preview
+from prep.fields.deferred import Column, Padded, RealSteps
+from prep.fields.field import Encoded, Field, Overlay, Preview
 from prep.ops.statistics import Statistics, measure
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
@@ -53,11 +53,11 @@ class Array(Field, frozen=True):
             return Padded(list(map(self.decode, values.views())))
         return Padded(values.read(self.dtype, (*sides[0].tolist(), *self.shape[free:]), allocate, SIDE_BYTES * free))
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> Column:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> Column:
         shape = (mask.shape[1], *self.shape[1:])
         return values.read(self.dtype, shape, allocate, SIDE_BYTES + starts * self.decoded_bytes)
 
-    def preview(self, value: Bytes) -> list[Preview]:
+    def preview(self, value: Bytes, overlays: Sequence[Overlay] = ()) -> list[Preview]:
         from prep.ops import pictures
 
         if not (array := self.decode(value)).size:

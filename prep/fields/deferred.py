@@ -1,6 +1,8 @@
 """Columns of a batch that are not yet one plain array."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.ops.geometry import Geometry
-from prep.ops.stored_values import Allocate
+from prep.ops.stored_values import Allocate, Numbers, fresh
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class ImageFormat:
     mean: tuple[float, ...] | None = None
     """In place of the stored one: a single number, or one for each channel."""
     std: tuple[float, ...] | None = None
+    from_pixels: bool = False
+    """Whether images that are stored as floats must be made uint8 again first."""
 
 
 class Deferred:
@@ -31,11 +35,14 @@ class Deferred:
 
     compressed = False
     """Whether it must be `decompressed`, which is work for a worker process."""
-    spatial = False
-    """Whether it holds images."""
+    holds_images = False
 
-    def with_geometry(self, draw: Callable[[tuple[int, int]], Geometry]) -> Self:
-        """`draw` takes a height and a width. What it gives is applied when the samples are next copied."""
+    def image_sizes(self) -> Numbers | None:
+        """Each sample's height and width, if it is made of pixels."""
+        return None
+
+    def with_geometry(self, geometry: Geometry) -> Self:
+        """It is applied when the samples are next copied."""
         return self
 
     def portable(self, allocate: Allocate) -> Self:
@@ -62,8 +69,27 @@ class Deferred:
         raise NotImplementedError
 
 
-def is_spatial(values: object) -> bool:
-    return isinstance(values, Deferred) and values.spatial
+def holds_images(values: object) -> bool:
+    return isinstance(values, Deferred) and values.holds_images
+
+
+@contextmanager
+def reporting_damage(what: str) -> Iterator[None]:
+    """Decoders raise `ValueError`. Only a reader that checks no checksums, as Ray's does not, can come so far."""
+    try:
+        yield
+    except ValueError as error:
+        raise PrepError(f"A stored {what} is damaged: {error}. Run `prep verify` on the data set.") from None
+
+
+def padded(arrays: Sequence[NDArray[Any]], allocate: Allocate = fresh) -> NDArray[Any]:
+    """The arrays as one, with zeros after each side that is shorter than the longest."""
+    shape, dtype = (len(arrays), *np.max([array.shape for array in arrays], 0).tolist()), arrays[0].dtype
+    stacked = allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    stacked[...] = 0
+    for room, array in zip(stacked, arrays, strict=True):
+        room[tuple(map(slice, array.shape))] = array
+    return stacked
 
 
 @dataclass(frozen=True)
@@ -85,10 +111,7 @@ class Padded(Deferred):
         if isinstance(self.arrays, np.ndarray):
             return {name: self.arrays, f"{name}_shape": np.tile(self.arrays.shape[1:], (len(self.arrays), 1))}
         shapes = np.array([array.shape for array in self.arrays], np.int64)
-        stacked = np.zeros((len(shapes), *shapes.max(0)), self.arrays[0].dtype)
-        for padded, array in zip(stacked, self.arrays, strict=True):
-            padded[tuple(map(slice, array.shape))] = array
-        return {name: stacked, f"{name}_shape": shapes}
+        return {name: padded(self.arrays), f"{name}_shape": shapes}
 
 
 @dataclass(frozen=True)
@@ -106,5 +129,5 @@ class Tiled(Deferred):
 Column = NDArray[Any] | list[Any] | Deferred
 """One column of a batch that is being made, with an entry for each sample."""
 Columns = dict[str, Column]
-Mask = NDArray[np.bool_]
+RealSteps = NDArray[np.bool_]
 """For each window and step, whether it is real, and not padding."""

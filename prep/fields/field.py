@@ -2,23 +2,27 @@
 
 import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
-from prep.fields.deferred import Column, Mask
+from prep.fields.deferred import Column, RealSteps
+from prep.ops.placement import Size
 from prep.ops.statistics import Statistics
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from PIL import Image
 
 Preview = tuple[str, str]
 """A data URI, and a note to show beside it."""
 
+type Overlay = Callable[[Image.Image, float], None]
+"""Draws on an RGB picture, which has so many pixels for each stored one."""
 
 Encoded = Any
 """A value as its field's `encode` gives it, which only that field looks into: a buffer, a number, text or a list."""
@@ -47,6 +51,13 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
 
     native: ClassVar[bool] = False
     """Whether any Parquet reader gives the value itself, with nothing to decode."""
+    identifies: ClassVar[bool] = True
+    """Whether two rows whose values differ are no duplicates, if the kernel made them."""
+
+    @property
+    def in_batches(self) -> bool:
+        """Whether a batch has it unasked."""
+        return bool(self.dtype)
 
     @property
     def decoded_bytes(self) -> int:
@@ -121,13 +132,21 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
             return values.read(self.dtype, self.shape, allocate)
         return list(map(self.decode, values.views()))
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> Column:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> Column:
         """A window of each value's first axis, from `starts`. `mask` is (windows, steps), and false for padding.
 
         A value that has no steps is the same for all of them, and comes once for each window.
         """
         return self.gather(values, allocate)
 
-    def preview(self, value: Bytes) -> list[Preview]:
-        """What a report shows of a stored value."""
+    def cropped(self, size: Size) -> Self:
+        """The field with the shape that takes a batch's memory, if samples are cropped to that size."""
+        return self
+
+    def preview(self, value: Bytes, overlays: Sequence[Overlay] = ()) -> list[Preview]:
+        """What a report shows of a stored value. An image has the `overlays` drawn on it."""
         return []
+
+    def overlay(self, row: Mapping[str, Any], classes: Sequence[str]) -> Overlay | None:
+        """What a report draws on the row's first image. `row` has its decoded values, but for the images."""
+        return None

@@ -1,5 +1,6 @@
 """A camera's frames through an episode."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.fields.array import SIDE_BYTES
-from prep.fields.deferred import Mask
-from prep.fields.field import Preview
+from prep.fields.deferred import RealSteps
+from prep.fields.field import Overlay, Preview
 from prep.fields.image import Image
 from prep.fields.image_batch import ImageBatch
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
@@ -47,10 +48,10 @@ class Frames(Image, frozen=True):
         counts = values.read("int64", ())
         return self._frames(values, np.zeros_like(counts), np.arange(counts.max()) < counts[:, None], ragged=True)
 
-    def gather_steps(self, values: StoredValues, starts: Numbers, mask: Mask, allocate: Allocate) -> ImageBatch:
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> ImageBatch:
         return self._frames(values, starts, mask, ragged=False)
 
-    def _frames(self, values: StoredValues, starts: Numbers, mask: Mask, ragged: bool) -> ImageBatch:
+    def _frames(self, values: StoredValues, starts: Numbers, mask: RealSteps, ragged: bool) -> ImageBatch:
         """Each frame once, however many windows hold it."""
         rows, steps = np.nonzero(mask)
         stride = 4 if self.compressed else self.decoded_bytes
@@ -64,7 +65,7 @@ class Frames(Image, frozen=True):
         index[rows, steps] = which
         return self._batch(frames, index, ragged)
 
-    def preview(self, value: Bytes) -> list[Preview]:
+    def preview(self, value: Bytes, overlays: Sequence[Overlay] = ()) -> list[Preview]:
         """Four frames. The others stay undecoded, since one long episode's pixels can take gigabytes."""
         frames = self._split(value)
         steps = np.unique(np.linspace(0, len(frames) - 1, 4, dtype=int)).tolist()

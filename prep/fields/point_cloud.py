@@ -1,7 +1,9 @@
 """The points of a shape."""
 
+from collections.abc import Sequence
+
 from prep.fields.array import Array
-from prep.fields.field import Preview
+from prep.fields.field import Overlay, Preview
 from prep.storage.folder import Bytes
 
 
@@ -12,7 +14,7 @@ class PointCloud(Array, frozen=True):
     shape: tuple[int, ...] = (-1, 3)
     counted: bool = True
 
-    def preview(self, value: Bytes) -> list[Preview]:
+    def preview(self, value: Bytes, overlays: Sequence[Overlay] = ()) -> list[Preview]:
         from prep.ops import pictures
 
         return [(pictures.views(self.decode(value)), "front, side and top")]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from prep.fields import LABEL, Field
+from prep.fields import BOX_LABELS, LABEL, Field
 from prep.format.manifest import JsonObject, Manifest, checksum, read_class_names, to_json
 from prep.storage.folder import Folder
 
@@ -37,7 +37,12 @@ def disagreement(one: SplitSchema, other: SplitSchema) -> str:
         for fact, own in ours.facts().items():
             if (found := theirs.facts().get(fact, own)) != own and not (fact == "size" and stated):
                 return f"the {fact} of {ours.name} is {own} in {one.name}, but {found} in {other.name}"
-        if ours.name == LABEL.name and one.classes and other.classes and one.classes != other.classes:
+        if (
+            ours.name in (LABEL.name, BOX_LABELS.name)
+            and one.classes
+            and other.classes
+            and one.classes != other.classes
+        ):
             return f"{one.name} has another class list than {other.name}, so one label would mean two classes"
     return ""
 

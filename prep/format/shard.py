@@ -170,7 +170,7 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Re
             )
             digests = np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64)
             index[:, -1] ^= digests.astype(np.uint32)
-            if i < account.content_columns and column != LABEL:
+            if i < account.content_columns and column.identifies:
                 hashes["content"] = hashes["content"] * np.uint64(31) + digests
             if column.counted or column == LABEL:
                 numbers = np.frombuffer(content, np.uint8)[starts[i][:, None] + np.arange(8)].view("<i8")[:, 0]

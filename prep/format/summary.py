@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from prep.fields import LabelSet
+from prep.fields import BOXES, Boxes, LabelSet
 from prep.format import names
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
@@ -22,6 +22,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     facts = {
         "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}",
         "classes": _classes(manifest),
+        "boxes": _boxes(manifest),
         "steps": _spread(manifest, "steps", "an episode"),
         "points": _spread(manifest, "points", "a shape"),
         "columns": ", ".join(map(str, manifest.columns)),
@@ -49,10 +50,19 @@ def _classes(manifest: Manifest) -> str:
     more = ", ..." if manifest.num_classes > len(first) else ""
     names = f" ({', '.join(first)}{more})" if first else ""
     if not manifest.class_sizes:
-        several = any(isinstance(column, LabelSet) for column in manifest.columns)
+        several = any(isinstance(column, LabelSet | Boxes) for column in manifest.columns)
         return f"{manifest.num_classes:,}{names}, any number of them for a row" * several
     fewest, median, most = manifest.class_sizes
     return f"{manifest.num_classes:,}{names}, with {fewest:,} to {most:,} rows (median {median:,})"
+
+
+def _boxes(manifest: Manifest) -> str:
+    if not (counts := BOXES in manifest.columns and manifest.statistics.get(f"{BOXES.name}.shape")):
+        return ""
+    empty = manifest.figures.get("empty_boxes", 0)
+    dropped = f"; readers drop the {empty:,} that cover no pixel" * bool(empty)
+    total, fewest, most = (round(own) for own in (counts.mean[0] * counts.count, counts.min[0], counts.max[0]))
+    return f"{total:,}, with {fewest:,} to {most:,} in an image{dropped}"
 
 
 def _spread(manifest: Manifest, column: str, each: str) -> str:

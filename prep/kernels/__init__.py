@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 from prep.fields import AnyField
 from prep.fields.field import Encoded
 from prep.ops.statistics import Statistics
-from prep.records import Accepts
+from prep.records import Accepts, Roles
 
 MAX_ROW_BYTES = 256 << 20
 """Writing a shard takes about five times the memory of its rows, and a worker has about 2 GB."""
@@ -47,6 +47,20 @@ class Resolved[R](Protocol):
 
     def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
         """Of one shard, from its stored values by column."""
+
+
+@runtime_checkable
+class PerSplit(Protocol):
+    """A resolved kernel whose columns may differ from split to split."""
+
+    def for_split(self, roles: Roles | None, planned: Sequence[AnyField], final: bool) -> Self:
+        """For records with these roles. What was left open is as in the columns that are `planned` already, if any.
+
+        If they are `final`, a sample that does not fit them stops the job. Otherwise it raises `DoesNotFit`.
+        """
+
+    def widened(self) -> Self:
+        """The one to begin again with after `DoesNotFit`."""
 
 
 class Kernel[R](Protocol):

@@ -16,6 +16,7 @@ from prep.fields import AnyField, Array, Field, Frames, Number
 from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe, Row
 from prep.kernels.images import Images
+from prep.kernels.stored_images import StoredImages
 from prep.kernels.user_function import UserFunction
 from prep.ops.statistics import Statistics, measure, merge
 from prep.records import Accepts, Content, Episode, Picture
@@ -71,6 +72,8 @@ class Episodes:
             raise PrepError(f"frames can't be {self.frames!r}. Give a kernel, such as prep.Images(encoding='jpeg').")
         if self.frames.dtype != "uint8":
             raise PrepError("Frames are stored as uint8, and normalised in training. Leave out their dtype.")
+        if self.frames.halves or self.frames.mask_border:
+            raise PrepError("halves and mask_border are for `prep images`, and not for frames. Leave them out.")
         self._function  # noqa: B018  # Fingerprinted now, before a call can change its state.
 
     @cached_property
@@ -122,7 +125,9 @@ class Episodes:
         columns = [column for column in saved if isinstance(column, Array)] or list(by_name.values())
         filmed = {column.name: [column] for column in saved if isinstance(column, Frames)}
         kernels = {
-            name: self.frames.resolve((frame for e in episodes for frame in e.get(name, ())), filmed.get(name, ()))
+            name: self.frames.resolve_frames(
+                (frame for e in episodes for frame in e.get(name, ())), filmed.get(name, ())
+            )
             for name in (filmed if saved else cameras if self.cameras is None else self.cameras)
         }
         limits = self._limits(columns, list(kernels))
@@ -174,7 +179,7 @@ class _Resolved:
     fields: tuple[str, ...]
     arrays: tuple[Array, ...]
     limits: dict[str, Any]
-    cameras: dict[str, Images]
+    cameras: dict[str, StoredImages]
     growth: float
     usual_bytes: float
     """The mean stored size of the first episodes. A compressed file's own size says little of that."""
@@ -187,7 +192,7 @@ class _Resolved:
 
     @cached_property
     def frames(self) -> dict[str, Frames]:
-        images = {name: kernel.columns()[0] for name, kernel in self.cameras.items()}
+        images = {name: kernel.image() for name, kernel in self.cameras.items()}
         return {
             name: Frames(
                 name, shape=(-1, *i.shape), encoding="jpegs" if i.compressed else "array", mean=i.mean, std=i.std
@@ -221,7 +226,7 @@ class _Resolved:
             arrays = self.asked._stored(episode, self.fields)
             steps = _steps({**arrays, **{name: episode.get(name, []) for name in self.cameras}})
             size = sum(array.nbytes for array in arrays.values())
-            _check_row(size + steps * sum(k.row_bytes(0) for k in self.cameras.values() if k.encoding == "raw"))
+            _check_row(size + steps * sum(k.row_bytes(0) for k in self.cameras.values() if k.asked.encoding == "raw"))
             checked = [self._validated(column, arrays) for column in self.arrays]
             self._check_nothing_is_dropped(episode, arrays)
             values = [

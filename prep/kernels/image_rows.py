@@ -1,69 +1,152 @@
-"""An image to its row: decode, fit, encode, and count what the report shows."""
+"""An image, with whatever lies in it, to its row: decode, fit, encode, and count what the report shows."""
 
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from prep.errors import Unusable
-from prep.kernels import Convert, Row
-from prep.kernels.images import Images, too_dark
-from prep.ops.decode import DARK, decode
-from prep.ops.jpeg import Pixels, decode_jpeg, encode_jpeg
+from prep.errors import DoesNotFit, Reject, Unusable
+from prep.fields.boxes import have_area, moved
+from prep.kernels import Row
+from prep.kernels.images import too_dark
+from prep.kernels.stored_images import StoredImages
+from prep.ops.decode import DARK, Decoded, decode, upright_boxes
+from prep.ops.decode_ids import another_size, decode_ids
+from prep.ops.jpeg import Pixels, decode_jpeg, encode_jpeg, encode_tiled_jpeg
 from prep.ops.jpeg_metadata import strip_metadata
-from prep.records import Picture
+from prep.ops.placement import Placement, Size, place, shrunk
+from prep.records import RELATIVE, UNSTATED, Picture, Scene, SourceBoxes
 
 _ONE_LARGE_IMAGE = threading.Lock()
 """One image may take all the memory that a CPU has, so the threads of a process take turns with the large ones."""
 
 
-def converter(kernel: Images, figures: Counter[str]) -> Convert[Picture]:
-    (column,) = kernel.columns()
-    height, width, channels = shape = kernel.shape
-    at_least = max(width, height) if kernel.draft and kernel.fit != "crop" and not kernel.keeps_size else 0
-    as_jpeg, keeps_size = kernel.encoding == "jpeg", kernel.keeps_size
+class ImageRows:
+    """One thread uses it."""
 
-    background, bits, has_turn = kernel.background, kernel.bits or 16, False
+    def __init__(self, kernel: StoredImages, figures: Counter[str]) -> None:
+        self._kernel, self._asked, self._figures = kernel, (asked := kernel.asked), figures
+        self._image, self._mask, self._channels = kernel.image(), kernel.mask(), asked.channels
+        side = max(asked.width or 0, asked.height or 0, asked.shortest or asked.longest or 0)
+        self._at_least = side if asked.draft and asked.fit != "crop" and not asked.halves else 0
+        self._has_turn = False
 
-    def take_turn() -> None:
-        nonlocal has_turn
-        has_turn = has_turn or _ONE_LARGE_IMAGE.acquire()
-
-    def convert(data: Picture, measure: bool) -> Row:
-        nonlocal has_turn
+    def convert(self, record: Picture | Scene, measure: bool) -> Row:
         try:
-            return row(data, measure)
+            if isinstance(record, Scene):
+                return self._scene(record, measure)
+            first = self._decoded(record)
+            if self._asked.halves:
+                return self._halves(first, measure)
+            source = first.upright_size
+            stored = self._stored(record, first, self._size_for(source), measure)
+            return (stored, *source) if self._kernel.source_size else (stored,)
         finally:
-            if has_turn:
-                has_turn = False
+            if self._has_turn:
+                self._has_turn = False
                 _ONE_LARGE_IMAGE.release()
 
-    def row(data: Any, measure: bool) -> Row:
-        pixels, form, size, rotated, faithful, brightest = decode(data, channels, background, at_least, take_turn, bits)
-        if brightest and brightest < DARK and kernel.bits is None:
-            raise Unusable(*too_dark(brightest, " --overwrite"))
-        figures[_described(form, size, rotated)] += 1
+    def _take_turn(self) -> None:
+        self._has_turn = self._has_turn or _ONE_LARGE_IMAGE.acquire()
+
+    def _decoded(self, data: Picture) -> Decoded:
+        asked = self._asked
+        image = decode(data, self._channels, asked.background, self._at_least, self._take_turn, asked.bits or 16)
+        if image.brightest and image.brightest < DARK and asked.bits is None:
+            raise Unusable(*too_dark(image.brightest, " --overwrite"))
+        self._figures[_described(image.form, image.size, image.turn != 1)] += 1
+        return image
+
+    def _size_for(self, source: Size) -> Size:
+        kernel, asked = self._kernel, self._asked
+        if asked.width and kernel.size:
+            return kernel.size
+        size = shrunk(source, asked.longest, asked.shortest)
+        if not kernel.size and (problem := kernel.too_large(size)):
+            raise Unusable(f"an image of {problem}")
+        if kernel.size and size != kernel.size:
+            found = f"is {size[1]}x{size[0]}, but the first image is {kernel.size[1]}x{kernel.size[0]}."
+            if kernel.open_size:
+                raise DoesNotFit(found)
+            varied = kernel.source_size and asked.dtype == "uint8" and asked.fit == "stretch"
+            remedy = " With --overwrite alone, each keeps its own." * varied
+            raise Unusable(f"it {found} To bring them all to one size, pass --width, --height and --overwrite.{remedy}")
+        return size
+
+    def _stored(self, data: Any, image: Decoded, size: Size, measure: bool) -> Any:
+        asked, pixels = self._asked, image.pixels
         if not pixels.flags.c_contiguous:
             pixels = _fitting().packed(pixels)
-        fits = pixels.shape == shape
+        fits = pixels.shape[:2] == size
         if not fits:
-            if keeps_size:
-                raise Unusable(
-                    f"it is {pixels.shape[1]}x{pixels.shape[0]}, but the first image is {width}x{height}. "
-                    "To bring them all to one size, pass --width, --height and --overwrite."
-                )
-            pixels = _fitting().fit(pixels, width, height, kernel.fit, kernel.filter, kernel.border)
-        stored: Any = pixels
-        if as_jpeg:
-            stored = (fits and faithful and strip_metadata(data)) or encode_jpeg(pixels, kernel.quality)
+            pixels = _fitting().fit(pixels, place(pixels.shape[:2], size, asked.fit), asked.filter, asked.border)
+        jpeg = None
+        if asked.encoding == "jpeg" and self._kernel.size:
+            jpeg = (fits and image.faithful and strip_metadata(data)) or encode_jpeg(pixels, asked.quality)
+        elif asked.encoding == "jpeg":
+            jpeg = encode_tiled_jpeg(pixels, asked.quality)
         if measure:
-            _measure(figures, pixels, stored if as_jpeg else None)
-        return (column.encode(stored),)
+            _measure(self._figures, pixels, jpeg)
+        return self._image.encode(jpeg or pixels)
 
-    return convert
+    def _halves(self, whole: Decoded, measure: bool) -> Row:
+        height, width = whole.upright_size
+        if width % 2:
+            raise Reject("odd width", f"{width}x{height} has no two halves")
+        size = self._size_for(source := (height, width // 2))
+        halves = (whole._replace(pixels=own, faithful=False) for own in np.hsplit(whole.pixels, 2))
+        return *(self._stored(None, half, size, measure) for half in halves), *source
+
+    def _scene(self, scene: Scene, measure: bool) -> Row:
+        first, roles = self._decoded(scene.images[0]), self._kernel.roles
+        size = self._size_for(source := first.upright_size)
+        row, placement = [self._stored(scene.images[0], first, size, measure)], place(source, size, self._asked.fit)
+        for name, data in zip(roles.images[1:], scene.images[1:], strict=True):
+            with _naming(name):
+                if (image := self._decoded(data)).upright_size != source:
+                    raise another_size(image.upright_size, first)
+            row.append(self._stored(data, image, size, False))
+        for name, data in zip(roles.masks, scene.masks, strict=True):
+            with _naming(name):
+                ids = decode_ids(data, first)
+            if source != size:
+                border = self._asked.mask_border
+                if ids.itemsize > 1 or border > 255:  # In its 16-bit mode, Pillow picks other pixels.
+                    ids = ids.astype(np.int32)
+                ids = _fitting().fit(ids[..., None], placement, "nearest", border)[..., 0]
+            row.append(self._mask.encode(ids))
+        if scene.boxes is not None:
+            row.append(self._boxes(scene.boxes, first, placement))
+        return *row, *source
+
+    def _boxes(self, boxes: SourceBoxes, image: Decoded, placement: Placement) -> list[list[float]]:
+        """Coordinates are those of the upright image, unless the size that is stated with them shows otherwise."""
+        (corners, stated), source = boxes, image.upright_size
+        if stated == RELATIVE:
+            corners = corners * (source[::-1] * 2)
+        elif stated not in (UNSTATED, source):
+            if image.turn < 5 or stated[::-1] != source:
+                with _naming("boxes"):
+                    raise another_size(stated, image)
+            corners = upright_boxes(corners, image.turn, source)
+        inside = moved(corners, (1, 1), (0, 0), source)
+        stored = moved(inside, placement.scale, placement.shift, placement.size)
+        self._figures["empty_boxes"] += int((~have_area(stored.astype(np.float32))).sum())
+        return list(stored.tolist())
+
+
+@contextmanager
+def _naming(column: str) -> Iterator[None]:
+    """A reject says which of the sample's files is at fault."""
+    try:
+        yield
+    except Reject as reject:
+        raise Reject(f"{column} {reject.reason}", reject.detail) from None
 
 
 @cache

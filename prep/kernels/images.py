@@ -1,24 +1,25 @@
-"""The image kernel's settings and columns."""
+"""The image kernel's settings."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import islice, tee
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from prep.errors import PrepError
+from prep.errors import PrepError, Reject
 from prep.fields import AnyField, Image
-from prep.fields.field import Encoded
-from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe
+from prep.fields.image_batch import MAX_SIDE
+from prep.kernels import Recipe
+from prep.kernels.stored_images import StoredImages
 from prep.ops.normalise import check_normalising
-from prep.ops.statistics import Statistics
-from prep.records import Accepts, Content, Picture
+from prep.ops.placement import shrunk
+from prep.records import Accepts, Content, Picture, Scene, check_names
 from prep.settings import check_settings
 
-MAX_SIDE = 16384
+_SIZED = 8
+"""If so many of the first images have one size, all are taken to have it until one does not."""
 _JUDGED = 32
 """So many 16-bit images must all be dark for a job to stop before it begins."""
 
@@ -36,15 +37,21 @@ def too_dark(brightest: int, also: str = "") -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Images:
-    """Decode each image, bring it to one size, and encode it. The pixels are those that Pillow would give."""
+    """Decode each image, resize it, and encode it. The pixels are those that Pillow would give."""
 
     kind: ClassVar[str] = "images"
     accepts: ClassVar[Accepts] = Accepts(Content.PICTURE)
 
     width: int | None = None
-    """The width of the stored images. With no size given, images keep theirs, which must then agree."""
+    """The width of the stored images. With no size given, each image keeps its own."""
     height: int | None = None
     """The height of the stored images."""
+    longest: int | None = None
+    """Instead of one size, shrink each image until no side is longer than this. It keeps its shape."""
+    shortest: int | None = None
+    """Likewise, until its shorter side is no longer than this."""
+    halves: tuple[str, str] | None = None
+    """For files with two images side by side, as pix2pix has them, the names of the left column and the right."""
     fit: Literal["stretch", "cover", "pad", "crop"] = "stretch"
     """stretch ignores the shape; cover scales and trims; pad scales and adds borders; crop cuts out the centre."""
     filter: Literal["bicubic", "bilinear", "lanczos", "nearest", "box", "hamming"] = "bicubic"
@@ -55,6 +62,8 @@ class Images:
     """The grey level, from 0 to 255, that shows through transparent pixels."""
     border: int = 0
     """The grey level of the borders that pad adds, and that crop adds to an image that is too small."""
+    mask_border: int = 0
+    """The id that masks have in those borders, such as the one that the loss ignores."""
     bits: int | None = None
     """How many of a 16-bit file's bits are in use, such as 12. By default 16, unless that is nearly black."""
     draft: bool = False
@@ -75,13 +84,21 @@ class Images:
             self,
             width=(1, MAX_SIDE),
             height=(1, MAX_SIDE),
+            longest=(1, MAX_SIDE),
+            shortest=(1, MAX_SIDE),
             quality=(1, 100),
             background=(0, 255),
             border=(0, 255),
+            mask_border=(0, 65535),
             bits=(1, 16),
         )
         if (self.width is None) != (self.height is None):
             raise PrepError("Give both --width and --height, or neither to keep the images' own size.")
+        if self.shrinks and (self.width or self.fit != Images.fit):
+            raise PrepError("--longest and --shortest keep each image's shape. Leave out --width, --height and --fit.")
+        if self.shrinks and self.dtype != "uint8":
+            raise PrepError(f"Images that are stored as {self.dtype} have one size. Pass --width and --height.")
+        check_names(self.halves or (), "--halves")
         if self.encoding == "jpeg" and self.dtype != "uint8":
             raise PrepError(f"jpeg holds uint8 pixels only. For dtype {self.dtype}, pass --encoding raw.")
         if self.encoding == "raw" and self.quality != Images.quality:
@@ -89,102 +106,73 @@ class Images:
         for name in ("mean", "std"):
             check_normalising(name, tuple(np.ravel(getattr(self, name)).tolist()), self.channels)
         if self.width and self.color:
-            self._check_row()
-
-    def _check_row(self) -> None:
-        if (size := self.columns()[0].decoded_bytes) > MAX_ROW_BYTES:
-            raise PrepError(
-                f"An image of {self.width}x{self.height} takes {size:,} bytes as {self.color} {self.dtype}, where the "
-                f"limit is {MAX_ROW_BYTES:,}. Pass a smaller --width and --height."
-            )
+            self._resolved([], ())
 
     @property
-    def threaded(self) -> bool:
-        return not self.width or self.columns()[0].decoded_bytes <= LARGE_ROW_BYTES
+    def shrinks(self) -> bool:
+        return bool(self.longest or self.shortest)
 
     @property
     def channels(self) -> int:
         return 1 if self.color == "grey" else 3
 
-    def _each(self, name: str) -> tuple[float, ...]:
+    def each(self, name: str) -> tuple[float, ...]:
         """The mean or the std of each channel."""
         value = getattr(self, name)
         values = tuple(value) if isinstance(value, tuple) else (value,)
         return tuple(map(float, values)) * (self.channels // len(values))
 
     def recipe(self) -> Recipe:
-        settings = asdict(self) | {"mean": self._each("mean"), "std": self._each("std")}
+        settings = asdict(self) | {"mean": self.each("mean"), "std": self.each("std")}
+        settings["mask_border"] = self.mask_border or None  # As in a recipe that does not name it.
         return settings | ({} if self.encoding == "jpeg" else {"quality": None})
 
-    def resolve(self, first: Iterator[Picture], saved: Sequence[AnyField] = ()) -> Images:
-        from prep.ops.decode import DARK, brightest_values
+    def resolve(self, first: Iterator[Picture | Scene], saved: Sequence[AnyField] = ()) -> StoredImages:
+        kernel = self._looked_at((own.images[0] if isinstance(own, Scene) else own for own in first), saved)
+        if self.width or self.dtype != "uint8" or self.fit != Images.fit:
+            return kernel
+        varies = self.shrinks or len({size for size, _ in kernel.first}) > 1
+        return replace(kernel, size=None if varies else kernel.size, open_size=not self.shrinks)
 
-        first, again = tee(first)
-        brightest = 0
+    def resolve_frames(self, first: Iterator[Picture], saved: Sequence[AnyField] = ()) -> StoredImages:
+        """For images that must all have one size, and are stored without that of their source."""
+        return replace(self._looked_at(first, saved), source_size=False)
+
+    def _looked_at(self, first: Iterator[Picture], saved: Sequence[AnyField]) -> StoredImages:
+        """With the bits, the colour and the size of the first images, unless those are given or saved."""
+        from prep.ops.decode import DARK, brightest_values, shape_of
+
+        (first, again), own, brightest = tee(first), self, 0
         for value in islice(brightest_values(again), _JUDGED) if self.bits is None else ():
             if (brightest := max(brightest, value)) >= DARK:
-                return replace(self, bits=16)._sized(first, saved)
-        if brightest:
+                own = replace(self, bits=16)
+                break
+        if 0 < brightest < DARK:
             raise PrepError(*too_dark(brightest))
-        return self._sized(first, saved)
+        seen: list[tuple[tuple[int, int, int], int]] = []
+        for data in first if not (self.width and self.color) else ():
+            with suppress(Reject):
+                bare = isinstance(data, np.ndarray)
+                seen.append((shape_of(data) if bare or not self.width else (1, 1, 3), memoryview(data).nbytes))
+            if len(seen) == (1 if self.width else _SIZED):
+                break
+        return own._resolved(seen, saved)
 
-    def _sized(self, first: Iterator[Picture], saved: Sequence[AnyField]) -> Images:
-        from prep.ops.decode import first_shape
-
-        if self.width and self.color:
-            return self
-        if saved and isinstance(column := saved[0], Image):
-            height, width, channels = *column.image_size, len(column.mean)
-        else:
-            height, width, channels = first_shape(first, sized=not self.width)
-        color = self.color or ("grey" if channels == 1 else "rgb")
-        if self.width:
-            return replace(self, color=color)
-        if max(width, height) > MAX_SIDE:
-            raise PrepError(
-                f"The first image is {width}x{height}, and a stored side may be {MAX_SIDE}. Pass --width and --height."
-            )
-        return _KeptSize(**asdict(replace(self, width=width, height=height, color=color)))
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Height, width and channels of a resolved kernel's pixels."""
-        assert self.height and self.width
-        return self.height, self.width, self.channels
-
-    @property
-    def keeps_size(self) -> bool:
-        return isinstance(self, _KeptSize)
-
-    def columns(self) -> tuple[Image]:
-        height, width, channels = self.shape
-        shape = self.shape if self.dtype == "uint8" else (channels, height, width)
-        return (
-            Image("image", self.dtype, shape, encoding=self.encoding, mean=self._each("mean"), std=self._each("std")),
-        )
-
-    def row_bytes(self, sample_bytes: float) -> float:
-        raw = self.columns()[0].decoded_bytes
-        return raw if self.encoding == "raw" else min(raw + 700, max(raw / 6, sample_bytes))
-
-    def seconds(self, sample_bytes: float) -> float:
-        return 15e-6 + 8e-9 * sample_bytes + 1e-9 * math.prod(self.shape)
+    def _resolved(self, seen: Sequence[tuple[tuple[int, int, int], int]], saved: Sequence[AnyField]) -> StoredImages:
+        """`seen` has the shape and the bytes of each of the first images."""
+        column = saved[0] if saved and isinstance(saved[0], Image) else None
+        if not (seen or column or self.width):
+            raise PrepError("None of the first samples is a readable image, so they give no size. Check the input.")
+        channels = len(column.mean) if column else seen[0][0][2] if seen else 3
+        own = self if self.color else replace(self, color="grey" if channels == 1 else "rgb")
+        if self.height and self.width:
+            return StoredImages(own, (self.height, self.width))
+        first = tuple(((height, width // 2 if self.halves else width), size) for (height, width, _), size in seen)
+        if column:
+            return StoredImages(own, None if column.varies else column.image_size, first)
+        return StoredImages(own, shrunk(first[0][0], self.longest, self.shortest), first)
 
     def warm_up(self) -> None:
-        import numpy as np
+        from prep.ops.resize import resize
 
-        from prep.ops.fit import fit
-
-        fit(np.zeros((32, 32, 3), np.uint8), 16, 16, "stretch", "bicubic", 0)
-
-    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
-        return {}
-
-    def converter(self, figures: Counter[str]) -> Convert[Picture]:
-        from prep.kernels.image_rows import converter
-
-        return converter(self, figures)
-
-
-class _KeptSize(Images):
-    """A kernel that took its size from the first image, so that any other size is an error."""
+        resize(np.zeros((32, 32, 3), np.uint8), 16, 16, "bicubic")

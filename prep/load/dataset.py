@@ -12,8 +12,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import KEY, AnyField, Image
+from prep.fields import BOXES, KEY, AnyField, BoxValues, Image
+from prep.fields.boxes import have_area
 from prep.format.manifest import Manifest, numbered_classes
+from prep.load.pipeline.columns import common_shape
 from prep.load.pipeline.transform import Sample, Transform, TransformFailed, call, check_transform
 from prep.load.read.shard_reader import ShardReader
 from prep.ops.normalise import denormalise
@@ -73,7 +75,9 @@ class Dataset:
         """Height and width of the stored images, or of the first camera's frames."""
         for column in self.manifest.columns:
             if isinstance(column, Image):
-                return column.image_size
+                if (shape := common_shape(self.manifest, column) if column.varies else column.image_size) is None:
+                    raise PrepError(f"The images of {self.uri} have varied sizes. A crop gives them one.")
+                return shape[0], shape[1]
         raise PrepError(f"{self.uri} holds no images.")
 
     @property
@@ -99,6 +103,9 @@ class Dataset:
         sample: Sample = {
             column.name: column.decode(value) for column, value in zip(manifest.columns, values, strict=True)
         }
+        if BOXES in manifest.columns:
+            kept = have_area(sample[BOXES.name])
+            sample |= {own.name: sample[own.name][kept] for own in manifest.columns if isinstance(own, BoxValues)}
         if self.transform is None:
             return sample
         for column in manifest.columns:

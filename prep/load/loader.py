@@ -12,7 +12,7 @@ except ModuleNotFoundError:
 
 from prep.load.adapters.device import Device
 from prep.load.dataset import Dataset
-from prep.load.pipeline.make import Crop
+from prep.load.pipeline.crops import AnyCrop
 from prep.load.stream import Options, Stream
 
 
@@ -30,7 +30,8 @@ class Loader(Stream):
         seed: With the epoch, it fixes the order and every random draw. Give all ranks the same.
         device: A GPU is sent uint8 images, and normalises them itself.
         flip: Mirror each image with a chance of one half.
-        crop: Cut a random part from each image: one side, or `dict(width=..., height=...)`.
+        crop: A `RandomResizedCrop`, `RandomCrop` or `CenterCrop`. One side, or `dict(width=..., height=...)`, is a
+            `RandomCrop`. Masks and boxes follow their image. Without a crop, images of varied sizes are padded.
         dtype: Of the images, float32 by default. With `torch.uint8` they are not normalised.
         drop_last: Give only full batches.
         transform: From a sample's dict to a dict, after crop and flip and before normalising. It runs in the
@@ -38,7 +39,8 @@ class Loader(Stream):
         mean: With or without `std`, in place of the stored one.
         resident: Decode everything now, and keep it on the device.
         sample: `Windows` or `Patches`, where one row offers many samples.
-        columns: Names to give in place of the default. Text comes as lists.
+        columns: Names to give in place of the default, for which `...` stands. Text comes as lists. "geometry" is
+            each sample's 3x3 map from (x, y, 1) in its source to the batch's pixels.
         key: Give each sample's key too.
         rank: With `world_size`. By default both come from `torch.distributed`.
         shard: True gives this rank its share, and False the whole data set. Without `shuffle`, several ranks of
@@ -54,7 +56,7 @@ class Loader(Stream):
         seed: int = 0,
         device: str | int | torch.device = "cpu",
         flip: bool = False,
-        crop: Crop | None = None,
+        crop: AnyCrop | None = None,
         dtype: torch.dtype | None = None,
         drop_last: bool = False,
         **options: Unpack[Options],

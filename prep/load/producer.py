@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from prep.errors import PrepError
-from prep.fields import KEY, Field
+from prep.fields import BOXES, KEY, Field
+from prep.fields.deferred import ImageFormat
 from prep.load.adapters.host import Host
 from prep.load.order.numbering import Numbering
 from prep.load.order.order import Order, RankPlan, Stage
+from prep.load.pipeline.crops import Crop
 from prep.load.pipeline.make import Pipeline
 from prep.load.pipeline.transform import TransformFailed, check_alike
 from prep.load.pipeline.workers import Workers
@@ -33,6 +35,7 @@ _WORKER_LOADS = 4
 """A load that goes to a worker costs about 1.5 ms in all, so it may be so many times as large: a tenth faster."""
 _MOST_LOAD_SAMPLES, _MOST_TRANSFORMED = 16384, 64
 _AHEAD_BYTES = 256 << 20
+_NO_RESIZING = "A crop is resized on the CPU, so its rows can't be resident on {}. Leave one out."
 
 
 @dataclass(frozen=True)
@@ -89,25 +92,47 @@ class Producer:
             check_alike(self._first_types, types)
         return batch
 
+    def check(self, pipeline: Pipeline) -> None:
+        """Raise unless resident rows, as they are kept, can go through this pipeline."""
+        crop, images = pipeline.spatial.crop, pipeline.image_format
+        if self.resident and self.device.remote and crop and crop.resizes:
+            raise PrepError(_NO_RESIZING.format(self.device))
+        if self.resident and self._kept_format(images, crop) != self.resident.format:
+            raise PrepError("The resident rows were kept for another kind of crop. Make a new loader with this one.")
+
+    def use(self, pipeline: Pipeline) -> None:
+        """Between two passes. Loads and workers are sized for a crop, so another starts them anew."""
+        if pipeline.spatial != self.pipeline.spatial:
+            self.close()
+            self.pipeline = pipeline
+
+    def _kept_format(self, images: ImageFormat, crop: Crop | None) -> ImageFormat:
+        """Resizing and padding on the CPU take pixels with their channels last."""
+        warped = bool(crop and not crop.is_plain) and not self.device.remote
+        return replace(images, normalised=False, on_device=False, planar=images.planar and not warped)
+
     def make_resident(self, stored_order: Order) -> None:
         """Decode every row now, and keep it on the device."""
         manifest, device, images = self.reader.manifest, self.device, self.pipeline.image_format
-        spec = self.sampler.buffers(manifest, self.fields)
-        if not isinstance(self.sampler, Rows) or spec.padded:
+        spec, crop = self.sampler.buffers(manifest, self.fields), self.pipeline.spatial.crop
+        uneven = self.pipeline.spatial.varied or BOXES in self.fields
+        if not isinstance(self.sampler, Rows) or spec.padded or uneven:
             raise PrepError("resident=True is for rows of one shape. Leave it out: other data is mapped, not decoded.")
         if device.remote and self.pipeline.transforms:
             raise PrepError(f"A transform runs on the CPU, so its rows can't be resident on {device}. Leave one out.")
+        if device.remote and crop and crop.resizes:
+            raise PrepError(_NO_RESIZING.format(device))
         device.select()
         if (size := manifest.rows * sum(spec.array_bytes)) > 0.9 * device.room():
             raise PrepError(
                 f"{self.reader.folder.uri} takes {size_in_words(size)} decoded, which won't fit in the "
                 f"{size_in_words(device.room())} that {device} has free. Leave out resident=True."
             )
-        plain = replace(self, pipeline=Pipeline(replace(images, normalised=False)))
+        plain = replace(self, pipeline=Pipeline(kept := self._kept_format(images, crop)))
         running, share = plain._started(), stored_order.share(0, [Stage(1, self.batch_size, False)], 0)
         with device.aside():
             loads = running.prefetcher.loads(share, 0, lambda index, _: plain._make(running, index))
-            self.resident = Resident(loads, manifest.rows, self.fields, images.planar, device)
+            self.resident = Resident(loads, manifest.rows, self.fields, kept, device)
         plain.close()
 
     def close(self) -> None:
@@ -123,13 +148,17 @@ class Producer:
     def _started(self) -> _Running:
         if self._running and self._running.process == os.getpid():
             return self._running
-        spec, transforms = self.sampler.buffers(self.reader.manifest, self.fields), self.pipeline.transforms
+        spatial, transforms = self.pipeline.spatial, self.pipeline.transforms
+        spec = self.sampler.buffers(self.reader.manifest, fields := spatial.shaped(self.fields))
         batch_bytes = self.batch_size * max(1, sum(spec.array_bytes))
-        per_sample = transforms or (not self.resident and any(column.compressed for column in self.fields))
+        per_sample = transforms or (not self.resident and any(column.compressed for column in fields))
         cpus = default_workers() if self.workers is None else self.workers
-        threads = max(1, 2 * cpus if per_sample else min(cpus, 4))  # With two each, no worker waits for a request.
+        resizing = bool(spatial.crop and spatial.crop.resizes)
+        # With two threads each, no worker waits for a request.
+        threads = max(1, 2 * cpus if per_sample else cpus if resizing else min(cpus, 4))
         steps_per_load = 1 if spec.padded else self._steps_per_load(batch_bytes, threads if per_sample else 0)
-        depth = max(2, min(threads + 2, _AHEAD_BYTES // (steps_per_load * batch_bytes)))
+        least = cpus + 2 if resizing else 2  # Such loads are large, and take long enough to need every CPU.
+        depth = max(least, min(threads + 2, _AHEAD_BYTES // (steps_per_load * batch_bytes)))
         threads, workers = min(threads, depth), None
         if per_sample and cpus:
             with suppress(OSError):  # As in a DataLoader's own worker. The batches are the same without.
@@ -137,7 +166,7 @@ class Producer:
         if transforms and not workers:
             threads = 0  # It seeds the global generators, which the training loop may be using.
         prefetcher = Prefetcher(self.reader, self.numbering, steps_per_load, threads, depth, fetch=not self.resident)
-        buffers = BufferPool((depth + 3) * max(1, len(spec.array_bytes)))
+        buffers = BufferPool((depth + 3) * max(1, len(spec.array_bytes) + bool(spatial.crop or spatial.varied)))
         self._running = _Running(os.getpid(), prefetcher, workers, buffers)
         return self._running
 

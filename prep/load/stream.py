@@ -4,8 +4,9 @@ import json
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any, Self, TypedDict
 
@@ -21,8 +22,10 @@ from prep.load.dataset import Dataset
 from prep.load.order.numbering import Numbering
 from prep.load.order.order import Order, Stage
 from prep.load.order.position import Place, Position
-from prep.load.pipeline.columns import choose_columns
-from prep.load.pipeline.make import Crop, PerChannel, Pipeline
+from prep.load.pipeline.columns import Names, choose_columns
+from prep.load.pipeline.crops import AnyCrop, Crop
+from prep.load.pipeline.make import PerChannel, Pipeline
+from prep.load.pipeline.spatial import Spatial
 from prep.load.pipeline.transform import Transform, Transforms, check_transform
 from prep.load.producer import Batch, Producer
 from prep.load.samplers.rows import Rows
@@ -37,14 +40,14 @@ class Options(TypedDict, total=False):
 
     seed: int
     flip: bool
-    crop: Crop | None
+    crop: AnyCrop | None
     drop_last: bool
     transform: Transform | None
     mean: PerChannel | None
     std: PerChannel | None
     resident: bool
     sample: Sampler | None
-    columns: Sequence[str] | None
+    columns: Names | None
     key: bool
     rank: int | None
     world_size: int | None
@@ -110,7 +113,7 @@ class Stream:
         self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._rank()  # Refuses at once what is already in doubt.
 
-        asked = choose_columns(manifest.columns, options.get("columns"), options.get("key", False))
+        asked, affine = choose_columns(manifest.columns, options.get("columns"), options.get("key", False))
         fields = self._sampler.choose(manifest, asked)
         images = [field for field in fields if isinstance(field, Image)]
         if options.get("columns") is not None and (unused := [field.name for field in asked if field not in fields]):
@@ -120,17 +123,19 @@ class Stream:
                 "dtype is for images, and these batches have none. Other columns keep their own.", stacklevel=3
             )
         functions = self.dataset.transform, options.get("transform")
-        pipeline = Pipeline.checked(
+        spatial = partial(Spatial.checked, manifest, fields, options.get("flip", False), affine=affine)
+        checked = partial(
+            Pipeline.checked,
             fields,
             planar=device.tensors,
             normalised=device.tensors or not all(i.holds_pixels for i in images) if normalised is None else normalised,
             on_device=device.remote,
-            flip=options.get("flip", False),
-            crop=options.get("crop"),
             mean=options.get("mean"),
             std=options.get("std"),
             transforms=None if functions == (None, None) else Transforms(*functions, device.tensors),
         )
+        self._makers, pipeline = (checked, spatial), checked(spatial=spatial(options.get("crop")))
+        self._pipeline, fields = pipeline, [*fields, *pipeline.spatial.hidden]
         settings = self._numbering, self.batch_size, options.get("workers")
         self._producer = Producer(self.dataset.reader, self._sampler, fields, pipeline, device, *settings)
         if options.get("resident"):
@@ -158,6 +163,18 @@ class Stream:
         """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds."""
         self._position.set_epoch(operator.index(epoch))
 
+    @property
+    def crop(self) -> Crop | None:
+        """It may be set to another, as for progressive resizing, which holds from the next pass on."""
+        return self._pipeline.spatial.crop
+
+    @crop.setter
+    def crop(self, crop: AnyCrop | None) -> None:
+        checked, spatial = self._makers
+        pipeline = checked(spatial=spatial(crop))
+        self._producer.check(pipeline)
+        self._pipeline = pipeline
+
     def cycle_to(self, num_samples: int) -> None:
         """Lengthen every epoch to so many samples, by going round the data set again."""
         self._order = replace(self._order, total=max(num_samples, self._numbering.total))
@@ -170,6 +187,7 @@ class Stream:
     def __iter__(self) -> Iterator[Batch]:
         asked = perf_counter()
         rank, world_size = self._rank()
+        self._producer.use(self._pipeline)
         position, stats, process = self._position, self.stats, os.getpid()
         own = position.begin(self._order, Stage(world_size, self.batch_size, self.drop_last), rank)
         try:

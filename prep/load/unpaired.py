@@ -9,6 +9,7 @@ from prep.errors import PrepError
 from prep.format.manifest import JsonObject
 from prep.load.adapters.batches import Batches
 from prep.load.dataset import Dataset
+from prep.load.pipeline.crops import AnyCrop, Crop
 from prep.load.producer import Batch
 from prep.load.stream import Stats, Stream
 
@@ -52,6 +53,15 @@ class Unpaired:
     def set_epoch(self, epoch: int) -> None:
         for side in self._sides.values():
             side.set_epoch(epoch)
+
+    @property
+    def crop(self) -> Crop | None:
+        return self._sides["A"].crop
+
+    @crop.setter
+    def crop(self, crop: AnyCrop | None) -> None:
+        for side in self._sides.values():
+            side.crop = crop
 
     @property
     def stats(self) -> Stats:

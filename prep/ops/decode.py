@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 from PIL import Image
 
-from prep.errors import PrepError, Reject, Unusable
+from prep.errors import Reject, Unusable
 from prep.ops.jpeg import Pixels, decode_jpeg, decoding_buffer
 from prep.ops.pillow_files import open_image, orientation, rejecting_bad_data
 from prep.storage.folder import Bytes
@@ -41,7 +42,8 @@ DARK = 1 << 14
 _BAND_PIXELS = 1 << 20
 _SEGMENT, _FRAME = struct.Struct(">HH").unpack_from, struct.Struct(">BHHB").unpack_from
 _ARRAY_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_TRNS_SCALE = {"L;2": 85, "L;4": 17}
+GREY_SCALING = {"L;2": 85, "L;4": 17}
+"""What Pillow multiplies the values of a grey PNG with few bits by."""
 
 
 class Decoded(NamedTuple):
@@ -51,11 +53,17 @@ class Decoded(NamedTuple):
     """The file's format and colour mode, such as "PNG RGBA"."""
     size: tuple[int, int]
     """Width and height of the source."""
-    rotated: bool = False
+    turn: int = 1
+    """The EXIF orientation that was applied."""
     faithful: bool = False
     """Whether any JPEG decoder makes these very pixels of the source's bytes."""
     brightest: int | None = None
     """The highest value in a file of 16 bits a channel."""
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """Height and width of the source as a viewer shows it, even if `pixels` is a draft."""
+        return self.size if self.turn > 4 else (self.size[1], self.size[0])
 
 
 def decode(
@@ -88,7 +96,7 @@ def decode(
                 pixels = _flatten(pixels, channels, background)
             turn = _jpeg_orientation(data) if tagged else 1
             form = "JPEG RGB" if components == 3 else "JPEG L"
-            return Decoded(_upright(pixels, turn), form, (width, height), turn != 1, faithful and turn == 1)
+            return Decoded(upright(pixels, turn), form, (width, height), turn, faithful and turn == 1)
     with closing(open_image(data)) as image:
         _check_image(image, data)
         if image.width * image.height > LARGE_PIXELS:
@@ -110,7 +118,7 @@ def decode(
         brightest = int(pixels.max()) * (2**bits - 1) // 255 if deep else None
         if brightest is not None and not deep_colour and brightest < DARK:  # In 8 bits, a few levels round to none.
             brightest = int(np.asarray(image).max())
-        return Decoded(_upright(pixels, turn), form, image.size, turn != 1, brightest=brightest)
+        return Decoded(upright(pixels, turn), form, image.size, turn, brightest=brightest)
 
 
 def brightest_values(samples: Iterator[Any]) -> Iterator[int]:
@@ -124,24 +132,15 @@ def brightest_values(samples: Iterator[Any]) -> Iterator[int]:
             yield brightest
 
 
-def first_shape(samples: Iterator[Any], sized: bool) -> tuple[int, int, int]:
-    """Height, width and channels of the first image that has a header. Nothing is decoded.
-
-    Unless `sized`, only the channels matter, and any file counts as three.
-    """
-    for data in samples:
-        if isinstance(data, np.ndarray):
-            return data.shape[0], data.shape[1], data.shape[2]
-        if not sized:
-            break
-        with suppress(Reject), closing(open_image(data)) as image:
-            _check_image(image, data)  # Reading the orientation may load it, since a PNG's tags may follow its pixels.
-            if image.format == "TIFF" or orientation(image) < 5:  # Pillow gives a TIFF's size already turned.
-                return image.height, image.width, 3
-            return image.width, image.height, 3
-    if sized:
-        raise PrepError("None of the first samples is a readable image, so they give no size. Check the input.")
-    return 0, 0, 3
+def shape_of(data: Bytes | Pixels) -> tuple[int, int, int]:
+    """Height, width and channels of the upright image, from its header. Any file counts as three. Raises `Reject`."""
+    if isinstance(data, np.ndarray):
+        return data.shape[0], data.shape[1], data.shape[2]
+    with closing(open_image(data)) as image:
+        _check_image(image, data)  # Reading the orientation may load it, since a PNG's tags may follow its pixels.
+        if image.format == "TIFF" or orientation(image) < 5:  # Pillow gives a TIFF's size already turned.
+            return image.height, image.width, 3
+        return image.width, image.height, 3
 
 
 def _jpeg_header(data: Bytes) -> tuple[int, int, int, int, bool] | None:
@@ -225,12 +224,19 @@ def _jpeg_orientation(data: Bytes) -> int:
     return 1
 
 
-def _upright(pixels: Pixels, turn: int) -> Pixels:
+def upright(pixels: NDArray[Any], turn: int) -> NDArray[Any]:
+    """A view, with that EXIF orientation applied."""
     if turn == 1:
         return pixels
     if turn > 4:
         pixels = pixels.swapaxes(0, 1)
     return pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+
+
+def upright_boxes(corners: NDArray[np.float64], turn: int, size: tuple[int, int]) -> NDArray[np.float64]:
+    """Likewise for x1, y1, x2 and y2. `size` is the upright height and width. Corners may come out swapped."""
+    points = corners.reshape(-1, 2)[:, :: -1 if turn > 4 else 1]
+    return np.where((turn in (2, 3, 6, 7), turn in (3, 4, 7, 8)), size[::-1] - points, points).reshape(-1, 4)
 
 
 def _from_array(pixels: Pixels) -> Image.Image:
@@ -242,8 +248,8 @@ def _scale_colour_key(image: Image.Image, depth: object) -> None:
     key = image.info.get("transparency")
     if key is not None and depth == "RGB;16B":
         image.info["transparency"] = tuple(value >> 8 for value in key)
-    elif key is not None and isinstance(depth, str) and depth in _TRNS_SCALE and key * _TRNS_SCALE[depth] < 256:
-        image.info["transparency"] = key * _TRNS_SCALE[depth]
+    elif key is not None and isinstance(depth, str) and depth in GREY_SCALING and key * GREY_SCALING[depth] < 256:
+        image.info["transparency"] = key * GREY_SCALING[depth]
 
 
 def _flatten(image: Image.Image | Pixels, channels: int, background: int, bits: int = 16) -> Pixels:

@@ -1,33 +1,27 @@
 """Bringing an image to the stored size."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from prep.ops.compiled import compiled
 from prep.ops.jpeg import Pixels
+from prep.ops.placement import Placement
 from prep.ops.resize import resize
 
 
-def fit(pixels: Pixels, width: int, height: int, how: str, filter: str, border: int) -> Pixels:
-    """Contiguous pixels at the given size. cover and pad match Pillow's `ImageOps.fit` and `ImageOps.pad`."""
-    if how == "stretch":
-        return resize(pixels, width, height, filter)
-    rows, columns, channels = pixels.shape
-    ratio, wanted = columns / rows, width / height
-    if how == "cover":
-        across = wanted * rows if ratio > wanted else columns
-        down = columns / wanted if ratio < wanted else rows
-        left, top = (columns - across) * 0.5, (rows - down) * 0.5
-        return resize(pixels, width, height, filter, (left, top, left + across, top + down))
-    if how == "pad":
-        across = max(1, round(columns / rows * height)) if ratio < wanted else width
-        down = max(1, round(rows / columns * width)) if ratio > wanted else height
-        pixels = resize(pixels, across, down, filter)
+def fit(pixels: NDArray[Any], placement: Placement, filter: str, border: int) -> NDArray[Any]:
+    """Contiguous HWC pixels, as the placement has them. With the filter nearest, they may be int32."""
+    box, (rows, columns), (top, left), size = placement
+    x, y = int(box[0]), int(box[1])
+    if box == (x, y, x + columns, y + rows):
+        pixels = np.ascontiguousarray(pixels[y : y + rows, x : x + columns])
     else:
-        left, top = max(0, (columns - width) // 2), max(0, (rows - height) // 2)
-        pixels = pixels[top : top + height, left : left + width]
-    rows, columns, _ = pixels.shape
-    canvas = np.full((height, width, channels), border, np.uint8)
-    left, top = round((width - columns) * 0.5), round((height - rows) * 0.5)
+        pixels = resize(pixels, columns, rows, filter, box)
+    if (rows, columns) == size:
+        return pixels
+    canvas = np.full((*size, pixels.shape[2]), border, pixels.dtype)
     canvas[top : top + rows, left : left + columns] = pixels
     return canvas
 

@@ -1,5 +1,7 @@
 """JPEG, both ways."""
 
+import io
+
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
@@ -16,6 +18,22 @@ def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
     channels = pixels.shape[2]
     data: bytes = simplejpeg.encode_jpeg(pixels, quality, _COLOURS[channels], "420" if channels == 3 else "Gray", False)
     return data
+
+
+def encode_tiled_jpeg(pixels: Pixels, quality: int) -> bytes:
+    """With a restart marker after every block, for `tiles.py`. It has the same pixels, in about 4% more bytes."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    image.save(file, "JPEG", quality=quality, subsampling=2 if pixels.shape[2] == 3 else -1, restart_marker_blocks=1)
+    return file.getvalue()
+
+
+def jpeg_size(data: Bytes) -> tuple[int, int]:
+    """Height and width. Raises `ValueError` for a damaged header."""
+    height, width, *_ = simplejpeg.decode_jpeg_header(data)
+    return height, width
 
 
 def decode_jpeg(data: Bytes, channels: int, into: Pixels | None = None) -> Pixels:

@@ -3,6 +3,7 @@
 import base64
 import colorsys
 import io
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,41 @@ def _uri(image: Image.Image, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def thumbnail(pixels: NDArray[np.uint8]) -> str:
-    """Of HWC pixels."""
+def thumbnail(pixels: NDArray[np.uint8], overlays: Sequence[Callable[[Image.Image, float], None]] = ()) -> str:
+    """Of HWC pixels. One that is drawn on is larger."""
     image = Image.fromarray(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    image.thumbnail((SIDE, SIDE))
+    if not overlays:
+        image.thumbnail((SIDE, SIDE))
+        return _uri(image, "jpeg")
+    scale = 3 * SIDE / max(image.size)
+    image = image.convert("RGB").resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    for draw in overlays:
+        draw(image, scale)
     return _uri(image, "jpeg")
+
+
+def _colour(number: int) -> tuple[int, ...]:
+    """Neighbouring numbers are far apart in hue."""
+    return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.85, 1))
+
+
+def draw_mask(ids: NDArray[Any], image: Image.Image, scale: float) -> None:
+    """Each id but 0 tints its pixels."""
+    small = np.asarray(Image.fromarray(ids.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST))
+    present, places = np.unique(small, return_inverse=True)
+    tints = np.array([(*_colour(number), 120 * bool(number)) for number in present.tolist()], np.uint8)
+    layer = Image.fromarray(tints[places.reshape(small.shape)])
+    image.paste(layer, mask=layer)
+
+
+def draw_boxes(boxes: NDArray[Any], labels: Sequence[tuple[int, str]], image: Image.Image, scale: float) -> None:
+    """`labels` has each box's class and its name."""
+    pen = ImageDraw.Draw(image)
+    for box, (label, name) in zip((boxes * scale).tolist(), labels, strict=True):
+        if box[0] < box[2] and box[1] < box[3]:
+            pen.rectangle(box, outline=_colour(label), width=2)
+            text = " ".join(name.split())[:24]
+            pen.text((box[0] + 4, box[1] + 2), text, _colour(label), stroke_width=1, stroke_fill="black", font_size=13)
 
 
 def _unit(values: NDArray[Any]) -> NDArray[Any]:

@@ -24,12 +24,12 @@ def render(
     shift_and_scale: Floats | None,
     allocate: Allocate,
 ) -> NDArray[Any]:
-    """An image for each address, of which there is one, or a row, for each sample of `geometry`. 0 gives zeros.
+    """An image for each address, of which there is one, or a row, for each sample of a plain `geometry`. 0 gives zeros.
 
     `source` is their channels, height and width. `interleaved` ones are uint8 HWC, and stay HWC unless `planar`.
     The others are CHW, of `dtype`. With `shift_and_scale`, the result is normalised float32.
     """
-    boxes = np.stack([geometry.tops, geometry.lefts, geometry.mirrored], 1).repeat(addresses[0].size, 0)
+    boxes = np.column_stack([geometry.corners, geometry.mirrored]).repeat(addresses[0].size, 0)
     (channels, height, width), keep_interleaved = source, interleaved and not planar
     shape = (*geometry.size, channels) if keep_interleaved else (channels, *geometry.size)
     numbers = None if shift_and_scale is None else np.ascontiguousarray(shift_and_scale[..., 0, 0])

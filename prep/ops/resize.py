@@ -10,18 +10,19 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from PIL import Image
 
 from prep.ops.compiled import compiled
+from prep.ops.geometry import RADIUS
 from prep.ops.jpeg import Pixels
+from prep.ops.placement import Box, Size
 from prep.ops.simd import PRECISION, TILE, blend, transpose_tile
 
-Box = tuple[float, float, float, float]
 Taps = NDArray[np.int32]
 Pass = tuple[Callable[[Pixels, Taps, Pixels], None], Taps, tuple[int, ...]]
 
-_RADIUS = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 _WIDE = 3 * TILE
 
 
@@ -43,10 +44,9 @@ def _passes(shape: tuple[int, ...], width: int, height: int, filter: str, box: B
     """None leaves it to Pillow."""
     rows, columns, channels = shape
     left, top, right, bottom = box or (0, 0, columns, rows)
-    if filter not in _RADIUS or min(rows, height, columns * channels, width * channels) < TILE:
+    if filter not in RADIUS or min(rows, height, columns * channels, width * channels) < TILE:
         return None
-    # Rounding makes the order of the passes matter. This is Pillow's rule for it.
-    columns_first = rows - height > max(0, 2 * (columns - width))
+    columns_first = _columns_first(rows, columns, height, width)
     passes: list[Pass] = []
     if (columns, left, right) != (width, 0, width):
         shape = (height if columns_first else rows, width, channels)
@@ -57,10 +57,55 @@ def _passes(shape: tuple[int, ...], width: int, height: int, filter: str, box: B
     return passes[::-1] if columns_first else passes
 
 
+@register_jitable
+def _columns_first(rows: int, columns: int, height: int, width: int) -> bool:
+    """Rounding makes the order of the passes matter. This is Pillow's rule for it."""
+    return rows - height > max(0, 2 * (columns - width))
+
+
+@compiled
+def resize_window(
+    source: Pixels, box: tuple[int, int, int, int], size: Size, corner: tuple[int, int], radius: int, out: Pixels
+) -> None:
+    """Crop `box` (top, left, height, width) and resize it to `size`, but make only the window `out`, from `corner`.
+
+    `source` need hold only the pixels that the window depends on, so the box may reach outside it.
+    """
+    height, width, channels = out.shape
+    down = _weigh(box[2], 0.0, box[2] / size[0], corner[0], height, radius)
+    across = _weigh(box[3], 0.0, box[3] / size[1], corner[1], width, radius)
+    top, left = box[0] + down[0, 0], box[1] + across[0, 0]
+    for taps in (down, across):
+        taps[:, 0] -= np.int32(taps[0, 0])
+    rows, columns = down[-1, 0] + down[-1, 1], across[-1, 0] + across[-1, 1]
+    if min(top, left) < 0 or top + rows > source.shape[0] or left + columns > source.shape[1]:
+        raise ValueError("A crop reaches outside its image")
+    part, small = source[top : top + rows, left : left + columns], min(rows, height, channels * min(columns, width))
+    first = _columns_first(box[2], box[3], size[0], size[1])
+    between = np.empty((height, columns, channels) if first else (rows, width, channels), np.uint8)[:, 0:]
+    for vertical, src, dst in ((first, part, between), (not first, between, out)):
+        if small < TILE:
+            _one_by_one(src, down if vertical else across, vertical, dst)
+        elif vertical:
+            _along_columns(src, down, dst)
+        else:
+            _along_rows(src, across, dst)
+
+
+@compiled
+def _one_by_one(src: Pixels, taps: Taps, vertical: bool, dst: Pixels) -> None:
+    """Either pass, for an image that is too small for a vector."""
+    for y, x, c in np.ndindex(dst.shape):
+        own, total = taps[y if vertical else x], 1 << (PRECISION - 1)
+        for k in range(own[1]):
+            total += own[2 + k] * np.int64(src[own[0] + k, x, c] if vertical else src[y, own[0] + k, c])
+        dst[y, x, c] = min(255, max(0, total >> PRECISION))
+
+
 def _taps(size: int, start: float, stop: float, out_size: int, filter: str) -> Taps:
     """A row for each output pixel: its first input pixel, how many it reads, and their weights."""
     low, high = np.float32(start), np.float32(stop)  # Pillow holds the box in single precision.
-    return _weigh(size, float(low), float(high - low) / out_size, out_size, _RADIUS[filter])
+    return _weigh(size, float(low), float(high - low) / out_size, 0, out_size, RADIUS[filter])
 
 
 @compiled
@@ -79,13 +124,13 @@ def _response(x: float, radius: int) -> float:
 
 
 @compiled
-def _weigh(size: int, start: float, step: float, out_size: int, radius: int) -> Taps:
+def _weigh(size: int, start: float, step: float, skipped: int, out_size: int, radius: int) -> Taps:
     stretch = max(step, 1.0)
     reach = radius * stretch
     weights = np.empty(2 * math.ceil(reach) + 1)
     taps = np.zeros((out_size, 2 + len(weights)), np.int32)
     for i in range(out_size):
-        centre = start + (i + 0.5) * step
+        centre = start + (skipped + i + 0.5) * step
         first = max(int(centre - reach + 0.5), 0)
         count = min(int(centre + reach + 0.5), size) - first
         total = 0.0
@@ -101,8 +146,10 @@ def _weigh(size: int, start: float, step: float, out_size: int, radius: int) -> 
 
 @compiled
 def _along_rows(src: Pixels, taps: Taps, dst: Pixels) -> None:
+    """Here and below, each row of an image must be contiguous, but its rows need not be neighbours."""
     rows, _, channels = src.shape
     src_row, dst_row, pixel = src[0].size, dst[0].size, channels * TILE
+    src_stride, dst_stride = src.strides[0], dst.strides[0]
     scratch = np.empty((src_row + dst_row, TILE), np.uint8)
     turned = scratch.ctypes.data
     filtered = turned + src_row * TILE
@@ -110,7 +157,7 @@ def _along_rows(src: Pixels, taps: Taps, dst: Pixels) -> None:
         y = min(strip, rows - TILE)  # The last strip overlaps the one before, as does the last tile of a row.
         for tile in range(0, src_row, TILE):
             x = min(tile, src_row - TILE)
-            transpose_tile(turned + x * TILE, TILE, src.ctypes.data + y * src_row + x, src_row)
+            transpose_tile(turned + x * TILE, TILE, src.ctypes.data + y * src_stride + x, src_stride)
         for x in range(len(taps)):
             into, first = filtered + x * pixel, turned + taps[x, 0] * pixel
             weights = taps.ctypes.data + x * taps.strides[0] + 8
@@ -120,19 +167,19 @@ def _along_rows(src: Pixels, taps: Taps, dst: Pixels) -> None:
                 blend(TILE, into, first, pixel, weights, taps[x, 1])
         for tile in range(0, dst_row, TILE):
             x = min(tile, dst_row - TILE)
-            transpose_tile(dst.ctypes.data + y * dst_row + x, dst_row, filtered + x * TILE, TILE)
+            transpose_tile(dst.ctypes.data + y * dst_stride + x, dst_stride, filtered + x * TILE, TILE)
     scratch[0, 0] = 0  # Numba frees an array after its last use, and an address is not a use.
 
 
 @compiled
 def _along_columns(src: Pixels, taps: Taps, dst: Pixels) -> None:
-    row = src[0].size
+    row, stride = src[0].size, src.strides[0]
     wide = row - row % _WIDE
     for y in range(len(taps)):
-        into, first = dst.ctypes.data + y * row, src.ctypes.data + taps[y, 0] * row
+        into, first = dst.ctypes.data + y * dst.strides[0], src.ctypes.data + taps[y, 0] * stride
         weights = taps.ctypes.data + y * taps.strides[0] + 8
         for x in range(0, wide, _WIDE):
-            blend(_WIDE, into + x, first + x, row, weights, taps[y, 1])
+            blend(_WIDE, into + x, first + x, stride, weights, taps[y, 1])
         for tile in range(wide, row, TILE):
             x = min(tile, row - TILE)
-            blend(TILE, into + x, first + x, row, weights, taps[y, 1])
+            blend(TILE, into + x, first + x, stride, weights, taps[y, 1])

@@ -8,6 +8,7 @@ from prep.fields import AnyField
 from prep.format import names
 from prep.kernels import Resolved
 from prep.sources.samples import Samples
+from prep.sources.scenes import read_records
 from prep.sources.source import Sample, Source
 from prep.storage.folder import Folder
 
@@ -46,4 +47,4 @@ class Context:
         return names.hidden(shard) if self.hidden else shard
 
     def read(self, samples: Samples) -> Iterator[Sample]:
-        return self.source.read(self.input, samples)
+        return read_records(self.source, self.input, samples)

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from prep.errors import PrepError
+from prep.errors import DoesNotFit, PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, read_json
 from prep.format.versions import Kind
+from prep.kernels.stored_images import StoredImages
 from prep.prepare.commit.budget import Budget
 from prep.prepare.commit.output import sizes, survey
 from prep.prepare.commit.publish import publish, write_manifests
@@ -25,6 +26,9 @@ from prep.prepare.target import Target, begin, check_plan, new_plan, save_exampl
 from prep.prepare.unit_pass import Converted, convert_units, reconsider, settle
 from prep.sources.layout import Layout
 from prep.storage.probe import check_writable
+from prep.words import size_in_words
+
+_SEVERAL_TIMES = 3
 
 
 @dataclass(frozen=True)
@@ -61,24 +65,41 @@ class Producer:
     update: Update | None = None
     damaged: Collection[str] = ()
     """The published splits that a plain job is to repair."""
+    widened: bool = False
+    """Whether it has begun again, because a sample did not fit the columns that the first ones gave."""
 
     @property
     def replacing(self) -> bool:
         return self.scanner.job.overwrite or self.scanner.job.update
 
+    @property
+    def restarting(self) -> bool:
+        """Whether an unfinished data set that does not fit is cleared."""
+        return self.replacing or self.widened
+
     def produce(self, scanned: Scan | None, check_only: bool = False) -> Produced | None:
         """Build and publish whatever the output lacks. With `check_only`, give None rather than do so."""
+        try:
+            return self._produce(scanned, check_only)
+        except DoesNotFit as error:
+            if self.widened:
+                raise
+            say(f"{error} The job begins again, and each image keeps its own size.")
+        return replace(self, widened=True).produce(scanned, check_only)
+
+    def _produce(self, scanned: Scan | None, check_only: bool) -> Produced | None:
         while True:
             if self.update:
                 splits = self.update.splits(scanned)
             else:
                 assert scanned
-                splits = resolve(self.scanner.job, self.scanner.output, self.packed, scanned)
+                splits = resolve(self.scanner.job, self.scanner.output, self.packed, scanned, self.widened)
             goal = self._goal(scanned, splits)
             if not goal.splits:
                 return Produced(goal.finished)
             if check_only:
                 return None
+            _tell_growth(goal.splits)
             if not (scanned and scanned.survey):
                 return self._reach(goal, scanned, None)
             converted = convert_units(self.scanner, scanned, splits, [split.name for split in goal.splits])
@@ -118,13 +139,13 @@ class Producer:
         """Raise if the output was begun or finished by another job."""
         folder = split.context.output
         if split.classes_open:
-            if plan := plan or (None if self.replacing else read_json(folder, names.PLAN, Plan)):
+            if plan := plan or (None if self.restarting else read_json(folder, names.PLAN, Plan)):
                 check_recipe(folder, plan.recipe, split.recipe)
                 check_files(folder, plan, split.result.inputs if split.result and not plan.content else split.inputs)
         elif plan:
             check_plan(split, plan)
         else:
-            unfinished_plan(split, self.replacing)
+            unfinished_plan(split, self.restarting)
 
     def _reach(self, goal: Goal, scanned: Scan | None, converted: Converted | None) -> Produced:
         """Build the shards, from `converted` if units have made their pieces already, and publish them."""
@@ -153,7 +174,7 @@ class Producer:
         return self.update.kept.get(split.name, Kept()) if self.update else Kept()
 
     def _plan(self, goal: Goal, split: Split) -> Plan:
-        if plan := goal.repairs.get(split.name) or (None if goal.hidden else unfinished_plan(split, self.replacing)):
+        if plan := goal.repairs.get(split.name) or (None if goal.hidden else unfinished_plan(split, self.restarting)):
             check_versions(plan.versions, "This machine")
             return plan
         job, output = self.scanner.job, self.scanner.output
@@ -166,7 +187,7 @@ class Producer:
 
     def _target(self, goal: Goal, split: Split, plan: Plan, converted: Converted | None) -> Target:
         job, output, kept = self.scanner.job, self.scanner.output, self._kept(split)
-        plan, context = begin(self.scanner, split, plan, goal.hidden, self.replacing)
+        plan, context = begin(self.scanner, split, plan, goal.hidden, self.restarting)
         if converted:
             budget = converted.shares[split.name].budget
         else:
@@ -211,3 +232,17 @@ def tell(scanned: Scan) -> None:
     say(f"Found {scanned.found()} in {scanned.input.uri}, read as {scanned.in_words()}.")
     for line in scanned.lines():
         say(line)
+
+
+def _tell_growth(splits: Sequence[Split]) -> None:
+    """Raw pixels can take twenty times the room of their files, which nobody should find out from the bill."""
+    before = after = 0.0
+    for context in (split.context for split in splits):
+        if isinstance(context.kernel, StoredImages) and context.kernel.asked.encoding == "raw":
+            before += context.samples * context.sample_bytes
+            after += context.samples * context.kernel.raw_bytes(context.sample_bytes)
+    if after > _SEVERAL_TIMES * before:
+        say(
+            f"The output will take about {size_in_words(after)}, which is {after / before:.0f} times the input, since "
+            "pixels are stored raw. --encoding jpeg is much smaller."
+        )

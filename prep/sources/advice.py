@@ -8,7 +8,8 @@ import numpy as np
 import xxhash
 
 from prep.errors import PrepError
-from prep.fields import LABEL
+from prep.fields import BOX_LABELS, LABEL
+from prep.records import Roles
 from prep.sources.classes import flat_labels
 from prep.sources.input import Input
 from prep.sources.labels import has_labels
@@ -94,7 +95,7 @@ def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
 def _signature(reading: Reading) -> str:
     digest = xxhash.xxh3_64()
     for split, result in reading.splits.items():
-        digest.update(ascii((split, result.columns, result.classes, examples({split: result}))).encode())
+        digest.update(ascii((split, result.columns, result.roles, result.classes, examples({split: result}))).encode())
         for numbers in (result.samples.sizes.to_numpy(), flat_labels(result)):
             digest.update(b"" if numbers is None else np.ascontiguousarray(numbers).data)
     return digest.hexdigest()
@@ -110,6 +111,9 @@ def _in_words(reading: Reading) -> str:
     rows = ", ".join(sizes[:6]) + ", ..." * (len(sizes) > 6) if any(splits) else counted(len(splits[""].samples), "row")
     labelled = [result for name, result in splits.items() if name not in bare]
     key, label, _ = examples({"": (labelled or list(splits.values()))[0]})[0]
+    roles = (labelled or list(splits.values()))[0].roles
+    if more := [*(roles.images if roles.images != Roles.images else ()), *roles.masks, *["boxes"] * roles.boxes]:
+        rows += f" with {' and '.join(more)}"
     if not labelled:
         return f"{rows}, without labels, such as {key}"
     if classes := labelled[0].classes:
@@ -129,8 +133,9 @@ def examples(splits: dict[str, ScanResult]) -> list[tuple[str, str, str]]:
     found = []
     for split, row in dict.fromkeys(places()):
         sample, classes = splits[split].samples.slice(row, 1), splits[split].classes
-        label = sample.passthrough[LABEL.name][0].as_py() if LABEL.name in sample.passthrough else []
+        cells = sample.passthrough.get(BOX_LABELS.name if splits[split].roles.boxes else LABEL.name)
+        label = [] if cells is None else cells[0].as_py()
         names = [classes[own] if classes and own >= 0 else str(own) for own in np.ravel(label).tolist()]
-        text = " + ".join(names)[:80] or "none of the classes" * (LABEL.name in sample.passthrough)
+        text = " + ".join(names)[:80] or "none of the classes" * (cells is not None)
         found.append((sample.keys[0].as_py(), text, split))
     return found

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.sources.captures import matched, with_captures
+from prep.sources.companion_columns import path_columns, set_apart_by_tables
+from prep.sources.companions import set_apart
 from prep.sources.detect.columns import label_columns, split_column
 from prep.sources.detect.folders import is_many
 from prep.sources.detect.masks import MASK_FOLDER
@@ -28,15 +30,25 @@ from prep.sources.tables.elsewhere import elsewhere
 from prep.sources.tables.files import TableFiles, as_folders
 from prep.sources.tables.joined import Joined, as_one, join_table, read_tables, table_flags
 from prep.sources.tables.names import MISSING, Names
-from prep.sources.tables.table import TableFile
+from prep.sources.tables.table import Table, TableFile
 from prep.storage.folder import Folder
 from prep.words import counted, some
 
+Parse = Callable[[TableFile], Table]
 
-def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: bool = True) -> dict[str, ScanResult]:
+
+def arrange(
+    input: Input,
+    samples: Samples,
+    files: TableFiles | None,
+    labelled: bool = True,
+    parse: Parse | None = None,
+    least_masks: float = 0,
+) -> dict[str, ScanResult]:
     """By split. Each result's `inputs` lists its tables alone, for the caller to complete.
 
-    `files` are where tables may be. Unless `labelled`, no folder is proposed as a class.
+    `files` are where tables may be, and `parse` reads them if they have a format of their own. Unless `labelled`, no
+    folder is proposed as a class. Masks are proposed only if the share `least_masks` of the images have one.
     """
     numbers = (name for name in samples.cells if not name.endswith(("txt", "json")))
     layout, own_cells = input.layout, Header(input.uri, tuple(samples.cells), frozenset(numbers))
@@ -44,16 +56,25 @@ def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: 
     if samples.members is not None:
         samples = _keep(samples, ~input.excludes(samples.paths.full), left_out)
     chosen = _table_files(input, samples, files)
-    tables, folder = read_tables(input, chosen, _names(samples)) if chosen else [], None
+    tables, folder = [parse(file) for _, file in chosen] if parse else [], None
+    tables = read_tables(input, chosen, _names(samples)) if chosen and not parse else tables
     if tables and samples.members is None and samples.parts is None:
         homes = [file.place.rpartition("/")[0] for _, file in chosen]
-        if found := elsewhere(input, [(home, t.cells[t.image]) for home, t in zip(homes, tables, strict=True)]):
+        columns = [(at, name) for at, table in enumerate(tables) for name in _path_columns(input, table)]
+        if found := elsewhere(input, [(homes[at], tables[at].paths(name)) for at, name in columns]):
             folder, listing, paths_from_there = found
             samples = _keep(Samples.of_files(listing), ~input.excludes(listing["file"]), left_out)
             chosen = [(split, file._replace(beside="")) for split, file in chosen]
-            tables = [table.naming(own) for table, own in zip(tables, paths_from_there, strict=True)]
+            for (at, name), own in zip(columns, paths_from_there, strict=True):
+                tables[at] = tables[at].naming(own, name)
     if not len(samples) and not tables:
         return {}
+    each = [(*own, table) for own, table in zip(chosen, tables, strict=True)]
+    if by_tables := each and set_apart_by_tables(input, samples, _names(samples), each):
+        samples, companions, tables = by_tables
+    else:
+        samples, companions = set_apart(input, samples, least_masks)  # type: ignore[assignment]
+    del each, by_tables
     total = len(samples)
     paths, passed = samples.paths, Paths.of([])
     matches = matched(input, layout.pattern, paths) if layout.pattern else None
@@ -75,7 +96,7 @@ def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: 
     if not matches:
         labelled = labelled and not label_columns(input, own_cells, samples.cells)
         whole_table = input.is_table or folder is not None
-        matches = matched(input, propose_patterns(input, paths, joined, labelled, whole_table), paths)
+        matches = matched(input, propose_patterns(input, paths, joined, labelled, whole_table, bool(companions)), paths)
 
     if (
         input.splits_may_arrive and "label" not in matches.values
@@ -93,7 +114,11 @@ def arrange(input: Input, samples: Samples, files: TableFiles | None, labelled: 
         left_paths = [*passed.full.chunks, *(paths.full.filter(left).chunks if left.any() else ())]
         passed = Paths(pa.chunked_array(left_paths, pa.large_string()), paths.in_archives)
         _account_for(input, passed, len(passed) + int((~left).sum()), bool(joined), options)
-    return results
+    return companions.attached(input, results) if companions else results
+
+
+def _path_columns(input: Input, table: Table) -> list[str]:
+    return list(dict.fromkeys([table.image, *(own.where for own in path_columns(input, table))]))
 
 
 def _keep(samples: Samples, mask: Mask, left_out: list[pa.ChunkedArray]) -> Samples:

@@ -1,9 +1,7 @@
 """Checks on what was read, whichever settings gave it. Each finding stops the job unless its check is allowed."""
 
-import posixpath
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from prep.fields import LABEL
 from prep.records import Content
 from prep.sources.choices import Finding
 from prep.sources.classes import Numbers, flat_labels
-from prep.sources.detect.masks import MASK_FOLDER, MASK_STEM, PICTURE_FOLDER
+from prep.sources.detect.masks import VIEWS, mask_folders, mask_marks, siblings, some_paths
 from prep.sources.detect.splits import is_split_name
 from prep.sources.input import Input
 from prep.sources.layout import Layout, flag
@@ -25,7 +23,6 @@ from prep.words import some
 
 Splits = Mapping[str, ScanResult]
 
-_LOOKED_AT = 2000
 _FEWEST_TO_JUDGE = 10
 
 
@@ -56,7 +53,9 @@ def findings(input: Input, splits: Splits) -> Iterator[Finding]:
 def label_findings(input: Input, splits: Splits, tallies: Mapping[str, Tally]) -> Iterator[Finding]:
     """The `splits` have the whole class list, but may be excerpts."""
     yield from _class_names(input, splits)
-    yield from _disjoint(splits, {split: own for split, own in tallies.items() if len(own.present)})
+    yield from _disjoint(
+        splits, {split: own for split, own in tallies.items() if len(own.present) and not splits[split].roles.boxes}
+    )
     yield from _unique(input, splits, tallies)
 
 
@@ -135,32 +134,22 @@ def _relabelled(input: Input, splits: Splits) -> Iterator[Finding]:
 
 
 def _masks(splits: Splits) -> Iterator[Finding]:
-    """Some keys are enough, since there would be a mask for most images."""
-    keys = []
-    for samples in (result.samples for result in splits.values() if not result.ordered):
-        for start in range(0, len(samples), max(_LOOKED_AT // 20, len(samples) // 20)):
-            keys += samples.slice(start, _LOOKED_AT // 20).keys.to_pylist()
-    inside = defaultdict(set)
-    for folder in {posixpath.dirname(key.replace("#", "/")) for key in keys}:
-        for depth, name in enumerate(steps := folder.split("/")):
-            inside[tuple(steps[:depth])].add(name)
-    for names in (own for _, own in sorted(inside.items())):
-        masks = sorted(filter(MASK_FOLDER.fullmatch, names))
-        if masks and (pictures := sorted(filter(partial(_are_pictures, masks), names - set(masks)))):
-            text = f"{masks[0]} lies beside {pictures[0]}, so its files may be masks, but they would be samples."
-            yield Finding("masks", text, [Layout(exclude=list(map(escape, masks)))])
+    """Those that could not be paired with images, or that the layout says are none."""
+    paths = [path for result in splits.values() if not result.ordered for path in some_paths(result.samples)]
+    if folders := mask_folders(paths):
+        name, globs = next(iter(folders)), list(map(escape, folders))
+        text = f"{name} lies beside {folders[name]}, so its files may be masks, but they would be samples."
+        yield Finding("masks", text, [Layout(exclude=globs), *(Layout(masks=[glob]) for glob in globs[:4])])
+    elif marks := list(map(escape, mask_marks(paths))):
+        text = f"Files with {marks[0]} in their names may be masks of those without, but they would be samples."
+        options = [Layout(exclude=[f"*{mark}*" for mark in marks]), Layout(masks=[f"*{marks[0]}.*"])]
+        yield Finding("masks", text, options)
+    for names in siblings(paths):
+        spelt = {name.lower(): name for name in names}
+        if views := next(([spelt[name] for name in own] for own in VIEWS if set(own) == spelt.keys()), None):
+            text = f"{' and '.join(views)} may hold two images of each sample, but each would be a row of its own."
+            yield Finding("several-images", text, [Layout(images=views)])
             return
-    stems = {posixpath.splitext(key)[0] for key in keys}
-    marks = [found[2] for stem in stems if (found := MASK_STEM.fullmatch(stem)) and found[1] in stems]
-    if marks and 10 * len(marks) >= len(stems):
-        text = f"Files with {min(marks)} in their names may be masks of those without, but they would be samples."
-        yield Finding("masks", text, [Layout(exclude=[f"*{escape(mark)}*" for mark in sorted(set(marks))])])
-
-
-def _are_pictures(masks: list[str], folder: str) -> bool:
-    """`Trout` is, beside `Trout GT`, and `train` beside `train_masks`. `face` beside `face_mask` is a class."""
-    ends = {mask[len(folder) + 1 :].lower() for mask in masks if mask.startswith(folder)}
-    return bool(PICTURE_FOLDER.fullmatch(folder) or "gt" in ends or (ends and is_split_name(folder)))
 
 
 def _unused(input: Input) -> Iterator[Finding]:

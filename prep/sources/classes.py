@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import LABEL, AnyField, LabelSet, Number
+from prep.fields import BOX_LABELS, LABEL, AnyField, LabelSet, Number
 from prep.sources.input import Input
 from prep.sources.natural import natural_sorted
 from prep.sources.source import ScanResult
@@ -29,23 +29,31 @@ def _is_set(result: ScanResult) -> bool:
     return any(isinstance(column, LabelSet) for column in result.columns)
 
 
+def with_items(lists: pa.ChunkedArray, items: Numbers) -> pa.ChunkedArray:
+    """Lists as long as these, of those items."""
+    offsets = np.append(0, pc.list_value_length(lists).to_numpy()).cumsum(dtype=np.int64)
+    return pa.chunked_array([pa.LargeListArray.from_arrays(offsets, items.astype(np.int64))])
+
+
 def flat_labels(result: ScanResult) -> Numbers | None:
     """The class numbers of all the rows, one after the other. None if they are quantities, or are not known yet."""
-    if (values := result.samples.passthrough.get(LABEL.name)) is None or not (
-        _is_set(result) or LABEL in result.columns
-    ):
+    listed = _is_set(result) or result.roles.boxes
+    values = result.samples.passthrough.get(BOX_LABELS.name if result.roles.boxes else LABEL.name)
+    if values is None or not (listed or LABEL in result.columns):
         return None
-    numbers: Numbers = (pc.list_flatten(values) if _is_set(result) else values).to_numpy()
+    numbers: Numbers = (pc.list_flatten(values) if listed else values).to_numpy()
     return numbers
 
 
 def _renumbered(result: ScanResult, labels: Numbers, classes: list[str]) -> ScanResult:
     """With these in place of its `flat_labels`."""
-    values = labels
-    if _is_set(result):
+    name, values = LABEL.name, labels
+    if result.roles.boxes:
+        name, values = BOX_LABELS.name, with_items(result.samples.passthrough[BOX_LABELS.name], labels)
+    elif _is_set(result):
         rows = pc.list_parent_indices(result.samples.passthrough[LABEL.name]).to_numpy()
         values = label_sets(rows, labels, len(result.samples))
-    return replace(result, samples=result.samples.with_passthrough(LABEL.name, values), classes=classes)
+    return replace(result, samples=result.samples.with_passthrough(name, values), classes=classes)
 
 
 def extended(earlier: list[str], names: Iterable[str], order: str | None) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.fields import LABEL, AnyField, LabelSet, Number, NumberList, Text
+from prep.fields import LABEL, AnyField, BoxValues, LabelSet, Number, NumberList, Text
 from prep.format.agreement import are_numbers
 from prep.sources.classes import widened
 from prep.sources.detect.splits import split_word
@@ -30,7 +30,7 @@ def conformed(input: Input, schema: Schema, split: str, result: ScanResult) -> S
                 raise Misfit(f"{example} has {name}, for which there is no column.")
             input.choices.note(f"Dropped {name}, for which the data set has no column. --overwrite would add one.")
     for name, column in wanted.items():
-        if name == LABEL.name:
+        if name == LABEL.name or isinstance(column, BoxValues):
             passthrough |= {name: present[name]} if name in present else {}
         elif (values := _fitted(column, present.get(name, pa.chunked_array([pa.nulls(len(result.samples))])))) is None:
             raise _misfit(column, result)
@@ -39,7 +39,7 @@ def conformed(input: Input, schema: Schema, split: str, result: ScanResult) -> S
     for name, lone in schema.lone_splits.items() if input.splits_may_arrive else ():
         if others := {own for own in passthrough[name].unique().to_pylist() if split_word(own)} - {lone}:
             raise splits_arrived(f"In the column {name}, the rows of {input.uri} are", {lone, *others})
-    labelled = LABEL.name in wanted
+    labelled = LABEL.name in wanted or result.roles.boxes
     samples = replace(result.samples, passthrough=passthrough)
     return replace(
         result, samples=samples, columns=tuple(wanted.values()), classes=result.classes if labelled else None

@@ -281,3 +281,7 @@ def select(listing: pa.Table, keep: Callable[[pa.Array], pa.Array]) -> pa.Table:
 def named(listing: pa.Table, pattern: str) -> pa.Table:
     """The files whose names match a regular expression."""
     return select(listing, lambda files: pc.match_substring_regex(files, pattern))
+
+
+def without_repeats(listing: pa.Table) -> pa.Table:
+    return listing.take(np.unique(listing["file"].combine_chunks().dictionary_encode().indices, return_index=True)[1])

@@ -38,7 +38,7 @@ class Labels(NamedTuple):
 
 
 def has_labels(result: ScanResult) -> bool:
-    return any(column.name == LABEL.name for column in result.columns)
+    return result.roles.boxes or any(column.name == LABEL.name for column in result.columns)
 
 
 def with_labels(input: Input, splits: dict[str, ScanResult]) -> dict[str, ScanResult]:

@@ -1,7 +1,7 @@
 """A layout: the settings that say which files are samples, and where their labels and splits are."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal, Self, get_args
 
@@ -24,7 +24,7 @@ Check = Literal[
     "readmitted",
 ]
 
-LISTS = ("pattern", "exclude", "table", "label_column", "splits", "allow")
+LISTS = ("pattern", "exclude", "table", "images", "masks", "label_column", "splits", "allow")
 """The settings that take any number of values. A second flag adds to the first."""
 
 
@@ -33,7 +33,8 @@ class Layout:
     """What is None is left to detection. An empty value says that there is none."""
 
     layout: str | None = None
-    """What holds the samples, such as folders, tar or parquet. By default it is recognised."""
+    """What holds the samples, such as folders, tar or parquet, or for boxes, coco, yolo or voc.
+    By default it is recognised."""
     pattern: Sequence[str] | None = None
     """The samples' paths, such as '{split}/{label}/**/*.jpg'. Other names in braces become columns.
     'val:PATTERN' puts all that it matches in that split."""
@@ -47,6 +48,11 @@ class Layout:
     """Of tables and lists, such as cp1251. By default UTF-8, UTF-16 or cp1252, whichever fits."""
     image_column: str | None = None
     """In a table, Parquet or TFRecord, the column of images or their paths, by name or by number from 1."""
+    images: Sequence[str] | None = None
+    """Two or more images of each sample, which become columns. Each is a folder, a pattern or a column, after NAME=
+    if it needs a name, as in left=image_2 right=image_3."""
+    masks: Sequence[str] | None = None
+    """Where the masks are: a folder, a pattern such as '*_mask.png', or a column. With no value, there are none."""
     label_column: Sequence[str] | None = None
     """The column of labels, by name or number. Several, or a range such as 2-15, are a label set. With no value,
     none. By default one named label, class, category or the like."""
@@ -73,6 +79,16 @@ class Layout:
             "".encode(self.text_encoding or "ascii")
         except LookupError:
             raise PrepError(f"text_encoding can't be {self.text_encoding!r}. Give a name such as cp1251.") from None
+
+    @property
+    def spans_files(self) -> bool:
+        """Whether a row may depend on other files than the one that holds its image."""
+        return bool(self.table or ((self.masks or self.images) and self.layout in ("tar", "zip")))
+
+    @property
+    def choice_of_columns(self) -> tuple[Hashable, ...]:
+        """The settings that say which of a file's columns holds the images."""
+        return self.image_column, self.images, self.masks
 
     def stated(self) -> dict[str, str | Sequence[str]]:
         """The settings that are not left to detection."""

@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
 
 from prep.errors import Reject
 from prep.records import Content, Record
@@ -53,18 +54,45 @@ class FileFormat:
 def grouped(candidates: Samples, groups: Sequence[Group]) -> Samples:
     """A sample for each group."""
     parts = replace(candidates, cells={}).take([row for group in groups for _, row in group.parts])
-    roles = pa.array([role for group in groups for role, _ in group.parts], pa.string())
-    table = without_dictionaries(replace(parts, details={**parts.details, "role": roles}).to_arrow())
-    starts = np.cumsum([0, *(len(group.parts) for group in groups)])
+    roles = [role for group in groups for role, _ in group.parts]
+    firsts = replace(candidates.take([group.parts[0][1] for group in groups]), offsets=None, details={})
+    whole = _made_of(firsts, parts, roles, [len(group.parts) for group in groups])
+    return replace(whole, problems=problems_of(group.problem for group in groups))
+
+
+def with_parts(samples: Samples, role: str, others: Sequence[tuple[str, Samples, NDArray[np.int32]]]) -> Samples:
+    """Each sample as its own first part, in that role, and then one of each of the others.
+
+    Those are a role, some files, and each sample's row among them, or a number below 0 if it has none.
+    """
+    if not others:
+        return samples
+    each = [samples, *(files.take(rows.clip(0)) for _, files, rows in others)]
+    bare = (replace(own, cells={}, passthrough={}, problems=None, boxes=None) for own in each)
+    parts = Samples.concat(Samples.from_arrow(without_dictionaries(own.to_arrow())) for own in bare)
+    rows, kinds = np.nonzero(np.column_stack([np.ones(len(samples), bool), *(rows >= 0 for _, _, rows in others)]))
+    roles = np.array([role, *(own for own, _, _ in others)], object)[kinds]
+    return _made_of(samples, parts.take(kinds * len(samples) + rows), roles, np.bincount(rows))
+
+
+def _made_of(samples: Samples, parts: Samples, roles: ArrayLike, counts: ArrayLike) -> Samples:
+    """Each sample has so many of the parts, in turn."""
+    details = {**parts.details, "role": pa.array(roles, pa.string())}
+    table, starts = (
+        without_dictionaries(replace(parts, details=details).to_arrow()),
+        np.append(0, counts).cumsum(dtype=np.int64),
+    )
     rows = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
     return replace(
-        candidates.take([group.parts[0][1] for group in groups]),
+        samples,
         sizes=pa.chunked_array([np.diff(np.append(0, parts.sizes.to_numpy()).cumsum()[starts])]),
-        offsets=None,
-        details={},
         parts=pa.chunked_array([pa.LargeListArray.from_arrays(starts, rows)]),
-        problems=problems_of(group.problem for group in groups),
     )
+
+
+def files_of(samples: Samples) -> Samples:
+    """The samples, or if they have parts, those."""
+    return samples if samples.parts is None else parts_of(samples)
 
 
 def parts_of(samples: Samples) -> Samples:
@@ -80,21 +108,20 @@ def read_parts(read: Read, parse: Parse, limit: int, folder: Folder, samples: Sa
     owners = np.repeat(np.arange(len(samples)), counts).tolist()
     spans = [range(*ends) for ends in pairwise(np.cumsum([0, *counts]).tolist())]
 
-    def fetched(wanted: list[int]) -> Iterator[tuple[int, dict[int, Bytes | Reject]]]:
+    def fetched(wanted: list[int]) -> Iterator[tuple[int, dict[int, Any]]]:
         """Each sample's row and parts, once all have come."""
-        arrived: dict[int, dict[int, Bytes | Reject]] = defaultdict(dict)
+        arrived: dict[int, dict[int, Any]] = defaultdict(dict)
         unpacked: Counter[int] = Counter()  # A compressed member is larger than the size that was planned.
         for part in read(folder, parts.take(wanted)):
             row, data = owners[wanted[part.row]], part.data
             if isinstance(data, bytes | memoryview):
                 unpacked[row] += len(data)
                 data = data if unpacked[row] <= limit else too_large(unpacked[row], limit)
-            assert isinstance(data, bytes | memoryview | Reject)
             arrived[row][wanted[part.row]] = data
             if len(arrived[row]) == counts[row]:
                 yield row, arrived.pop(row)
 
-    def sample(row: int, own: dict[int, Bytes | Reject]) -> Sample:
+    def sample(row: int, own: dict[int, Any]) -> Sample:
         whole = [(roles[at], data) for at in spans[row] if not isinstance(data := own[at], Reject)]
         try:
             if len(whole) < len(own):

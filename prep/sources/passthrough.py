@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.fields import AnyField, Number, Text
+from prep.fields import BOXES, SOURCE_SIZE, AnyField, Number, Text
 from prep.sources.detect.cells import commas_mean
 from prep.sources.number_lists import as_number_lists, too_large_for_floats
 from prep.sources.source import ScanResult
@@ -26,7 +26,9 @@ def with_cells_stored(result: ScanResult, fixed: Sequence[AnyField] = ()) -> Sca
     Cells stay text if the `fixed` column of their name is.
     """
     samples, header = replace(result.samples, cells={}), result.header
-    taken = {"image", "key", "label", *samples.passthrough}
+    roles = result.roles
+    taken = {"key", "label", *roles.images, *roles.masks, *[BOXES.name] * roles.boxes, *samples.passthrough}
+    taken |= {side.name for side in SOURCE_SIZE} - {column.name for column in fixed}
     for name, cells in result.samples.cells.items():
         values, stored = storable(cells), name
         while stored in taken:

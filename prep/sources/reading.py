@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.records import Content
+from prep.sources.boxes.sources import BOX_SOURCES
 from prep.sources.checks import findings
 from prep.sources.choices import Choices, Finding
 from prep.sources.classes import share_classes
@@ -18,7 +19,7 @@ from prep.sources.labels import has_labels, with_labels
 from prep.sources.layout import Layout
 from prep.sources.passthrough import declare_columns, with_cells_stored
 from prep.sources.pattern import ARCHIVE
-from prep.sources.registry import recognise, settled, with_given_tables
+from prep.sources.registry import recognise, settled, with_boxes, with_given_tables
 from prep.sources.schema import NotSeen
 from prep.sources.source import ScanResult, Source
 from prep.sources.split_column import MOST_SPLITS, by_split_column
@@ -26,7 +27,10 @@ from prep.words import some
 
 _PACKED = rf"(?i)({ARCHIVE}|\.(rar|7z|tar\.\w+|(zip|tar|tgz|gz)[._-]?(part\w*|\d+|a[a-z])))$"
 """Archives, with those that prep can't open."""
-_SHEET = r"(?i)(\.([ct]sv|xlsx?)|(label|annot|instances|captions|truth)[^/]*\.(jsonl?|mat|txt))(\.gz)?$"
+_SHEET = (
+    r"(?i)(\.([ct]sv|xlsx?)|(label|annot|instances|captions|truth)[^/]*\.(jsonl?|mat|txt)"
+    r"|(^|[/#])(annotations/[^/]*\.xml|data\.yaml))(\.gz)?$"
+)
 """Files that are likely to hold labels, with those that prep can't read."""
 _NAMED = 10_000
 
@@ -60,6 +64,7 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
     stated, choices, schema = input.layout, Choices(), input.schema
     input = with_given_tables(replace(input, choices=choices))
     source, files = claimed or recognise(input)
+    source = with_boxes(input, source)
     splits = {name: result for name, result in source.scan(input, files).items() if len(result.samples)}
     if not splits and not input.settled:
         inner = [name for name in choices.passed_members if re.search(_PACKED, name)]
@@ -153,5 +158,6 @@ def _find_unused_table(input: Input, passed_over: list[str]) -> None:
         input.choices.find(
             "passed-over",
             f"No row would have a label, and {sheets[0]} would be passed over. To be used, it must be a plain table "
-            "with a column of the images' names or stems.",
+            "with a column of the images' names or stems, or hold boxes.",
+            *(Layout(layout=name) for name in BOX_SOURCES),
         )

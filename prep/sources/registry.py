@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.records import Content
+from prep.sources.boxes.sources import BOX_SOURCES, may_have_classes, recognise_boxes
 from prep.sources.choices import Choices
 from prep.sources.formats.folders import FILES, FLAT, FLAT_FILES, FOLDERS, LIST
 from prep.sources.formats.idx import IDX
@@ -39,7 +40,7 @@ _FILE_FORMATS = (NPZ, POINT_FORMAT)
 SOURCES = (
     *(FOLDERS, FLAT, FILES, FLAT_FILES, NPZ_EPISODES, TFRECORD_EPISODES, POINT_FILES, FLAT_POINT_FILES, RECORDIO, LIST),
     *(archive.source(file_format) for archive in _ARCHIVES.values() for file_format in (None, *_FILE_FORMATS)),
-    *(PARQUET, TFRECORD, TFRECORD_FILES, IDX, CIFAR, PAIRS, VERIFICATION),
+    *(PARQUET, TFRECORD, TFRECORD_FILES, IDX, CIFAR, PAIRS, VERIFICATION, *BOX_SOURCES.values()),
 )
 """Two may share a name if they hold different contents. "flat" is never recognised, only asked for."""
 
@@ -70,16 +71,31 @@ def with_given_tables(input: Input) -> Input:
         return input
     if layout.layout != "list":
         files = input.stat(*input.roots)
-        if not wanted or layout.layout not in (None, *_ARCHIVES) or len(named(files, TABLE)) < len(files):
+        if not wanted or layout.layout not in (None, "coco", *_ARCHIVES) or len(named(files, TABLE)) < len(files):
             return input
         if len(PAIRS.claim(input, files)) or len(with_files(input, PARQUET.claim(input, files))):
             return input
     return replace(input, roots=(), is_table=True, layout=Layout(table=layout.table or input.roots).adding(layout))
 
 
+def with_boxes(input: Input, source: Source) -> Source:
+    """Loose images whose only labels are boxes are read with those. Raises `Unclear` if they are in several formats."""
+    found = recognise_boxes(input) if source is FOLDERS else []
+    options = [Layout(layout=own.name) for own in found]
+    if found and may_have_classes(input):
+        input.choices.note(f"There are boxes too, which {options[0].flags()} would read.")
+        input.choices.otherwise += options
+    elif len(found) > 1:
+        formats = " and ".join(own.description for own in found)
+        raise Unclear(f"{input.uri} holds {formats}.", options=[*options, Layout(layout=FOLDERS.name)])
+    elif found:
+        return found[0]
+    return source
+
+
 def _candidates(input: Input) -> list[Source]:
     layout, content = input.layout, input.accepts.content
-    sources = [source for source in SOURCES if content in source.holds and source.name != "flat"]
+    sources = [source for source in SOURCES if content in source.holds and source.name not in ("flat", *BOX_SOURCES)]
     if layout.layout:
         sources = [source_named(content, layout.layout)]
     elif input.is_table or (content is Content.FILE and layout.table):

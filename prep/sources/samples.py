@@ -37,6 +37,8 @@ class Samples:
     """
     parts: pa.ChunkedArray | None = None
     """Where samples are put together from several files or byte ranges, a list of those. See `parts.py`."""
+    boxes: pa.ChunkedArray | None = None
+    """Where samples have boxes, what their kernel gets of them: a list of `corners`, a `height` and a `width`."""
     problems: pa.ChunkedArray | None = None
     """For each sample that is already known to be a reject, the reason and detail, and null for the others."""
     positions: pa.ChunkedArray | None = None

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from prep.errors import Reject
 from prep.fields import AnyField
-from prep.records import Content, Record
+from prep.records import Content, Record, Roles
 from prep.sources.input import File, Input
 from prep.sources.samples import Contents, Samples
 from prep.storage.folder import Folder
@@ -62,6 +62,8 @@ class ScanResult:
     """Members of archives that are not samples."""
     header: Header = field(default_factory=Header)
     """Of `samples.cells`."""
+    roles: Roles = Roles()  # noqa: RUF009
+    """For pictures, what each comes with."""
 
     @property
     def in_blocks(self) -> bool:

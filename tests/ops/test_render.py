@@ -31,8 +31,9 @@ def test_any_box_of_any_image_at_any_alignment(data, channels, interleaved, plan
         image = ((image - numbers[0]) / numbers[1] if normalised else image) * (start >= 0)
         return image.transpose(1, 2, 0) if interleaved and not planar else image
 
-    addresses, geometry = np.where(starts < 0, 0, source.ctypes.data + starts), (tops, lefts, mirrored, (rows, columns))
+    addresses = np.where(starts < 0, 0, source.ctypes.data + starts)
+    geometry = Geometry.windows(np.array([(height, width)]), np.stack([tops, lefts], 1), (rows, columns))
     form = (channels, height, width), source.dtype, interleaved
-    made = render(addresses, *form, Geometry(*geometry), planar, numbers if normalised else None, allocate)
+    made = render(addresses, *form, geometry.mirroring(mirrored), planar, numbers if normalised else None, allocate)
     np.testing.assert_array_equal(made, np.stack([expected(*own) for own in boxes]), strict=True)
     assert (guarded[0][:64] == 7).all() and (guarded[0][-64:] == 7).all()

@@ -5,10 +5,15 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from support import noise
 
-from prep.ops.fit import fit
+from prep.ops import fit as fitting
+from prep.ops.placement import place
 
 sides = st.integers(1, 40) | st.integers(16, 200)
 filters = st.sampled_from(["bicubic", "bilinear", "lanczos"]) | st.sampled_from(["nearest", "box", "hamming"])
+
+
+def fit(pixels, width, height, how, filter, border):
+    return fitting.fit(pixels, place(pixels.shape[:2], (height, width), how), filter, border)
 
 
 def pillow(pixels):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,16 @@ import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import KEY, Field
+from prep.fields import BOXES, KEY, BoxValues, Field, Image, Mask, SourceSide
+from prep.fields.boxes import BoxBatch
 from prep.format import names
 from prep.format.manifest import Manifest
 from prep.format.versions import open_version
 from prep.load.adapters.host import Host
-from prep.load.pipeline.columns import choose_columns, common_shape
-from prep.load.pipeline.make import Crop, PerChannel, Pipeline
+from prep.load.pipeline.columns import Names, choose_columns, common_shape
+from prep.load.pipeline.crops import AnyCrop
+from prep.load.pipeline.make import PerChannel, Pipeline
+from prep.load.pipeline.spatial import GEOMETRY, Spatial
 from prep.load.samplers.rows import Rows
 from prep.ops.stored_values import StoredValues, fresh
 from prep.storage import FIRST_CONTACT, open_folder
@@ -30,12 +34,12 @@ def decoder(
     uri: str | os.PathLike[str],
     *,
     flip: bool = False,
-    crop: Crop | None = None,
+    crop: AnyCrop | None = None,
     seed: int | None = None,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
     key: bool = False,
-    columns: Sequence[str] | None = None,
+    columns: Names | None = None,
     dtype: str = "float32",
 ) -> Callable[[Mapping[str, Any]], Iterator[dict[str, NDArray[Any]]]]:
     """A function for `map_batches` that turns the stored rows of the data set at `uri` into arrays.
@@ -43,43 +47,82 @@ def decoder(
     Images come out as normalised float32 NCHW, or with `dtype="uint8"` as plain pixels. `flip`, `crop`, `mean` and
     `std` are `Loader`'s. Flips and crops are drawn anew on every pass, or with a `seed`, from that and the row's key
     alone. Text and lists of numbers, which `iter_torch_batches` may refuse, are left out unless `key` or
-    `columns` asks for them.
+    `columns` asks for them. Boxes are padded with -1 to the most that any row has, and nothing else is padded.
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
     manifest = open_version(open_folder(uri, FIRST_CONTACT)).manifest
     _check_files(open_folder(uri), manifest)
-    chosen = choose_columns(manifest.columns, columns, key)
-    chosen = [field for field in chosen if columns is not None or not (field.native and field.shape)]
-    ragged = {field for field in chosen if common_shape(manifest, field) is None}
+    chosen, affine = choose_columns(manifest.columns, columns, key)
+    named = [columns] if isinstance(columns, str) else columns or ()
+    chosen = [field for field in chosen if field.name in named or not (_as_it_is(field) and field.shape)]
     if dtype not in ("float32", "uint8"):
         raise PrepError(f"dtype can't be {dtype!r}. Choose from float32, uint8.")
     if seed is not None and not ((flip or crop) and isinstance(seed, int | np.integer)):
         raise PrepError(f"seed is {seed!r}. It must be a whole number, and is only for flip and crop.")
     normalised, host = dtype == "float32", Host(np.dtype(dtype))
-    pipeline = Pipeline.checked(chosen, planar=True, normalised=normalised, flip=flip, crop=crop, mean=mean, std=std)
-    spec = Rows().buffers(manifest, chosen)
-    row_bytes = sum(spec.array_bytes) * (60 if spec.padded else np.dtype(dtype).itemsize)  # JPEG frames shrink so much.
+    spatial = Spatial.checked(manifest, chosen, flip, crop, affine)
+    pipeline = Pipeline.checked(chosen, planar=True, normalised=normalised, spatial=spatial, mean=mean, std=std)
+    shaped = spatial.shaped(chosen)
+    spec = Rows().buffers(manifest, shaped)
+    unknown = any(
+        own.compressed and -1 in own.shape and f"{own.name}.shape" not in manifest.statistics for own in shaped
+    )
+    row_bytes = sum(spec.array_bytes) * (60 if unknown else np.dtype(dtype).itemsize)  # JPEG frames shrink so much.
     piece = _BLOCK_BYTES // max(1, row_bytes) + 1
+    ragged = {own.name for own in shaped if common_shape(manifest, own) is None and not isinstance(own, BoxValues)}
+    most_boxes = int(manifest.statistics[f"{BOXES.name}.shape"].max[0]) if BOXES in manifest.columns else 0
 
-    def decoded(field: Field, values: NDArray[Any], draws: NDArray[Any]) -> Any:
-        gathered = {field.name: field.gather(StoredValues.joined(values), fresh)}
-        return host.send(pipeline.make(gathered, draws, (seed or 0,), fresh)[field.name])
-
-    def column(field: Field, values: NDArray[Any], draws: NDArray[Any]) -> Any:
-        if field.native or field not in ragged:
-            return values if field.native else decoded(field, values, draws)
-        arrays = np.empty(len(values), object)  # This is how Ray Data holds tensors whose shapes differ.
-        for i in range(len(values)):
-            (arrays[i],) = decoded(field, values[i : i + 1], draws[i : i + 1])
-        return arrays
+    def decoded(fields: Sequence[Field], batch: Mapping[str, Any], rows: slice, draws: NDArray[Any]) -> dict[str, Any]:
+        gathered = {field.name: field.gather(_stored(field, batch[field.name][rows]), fresh) for field in fields}
+        gathered |= {n: replace(own, room=most_boxes) for n, own in gathered.items() if isinstance(own, BoxBatch)}
+        made = pipeline.make(gathered, draws[rows], (seed or 0,), fresh)
+        return {name: host.send(values) for name, values in made.items() if name in gathered or name == GEOMETRY}
 
     def decode(batch: Mapping[str, Any]) -> Iterator[dict[str, NDArray[Any]]]:
+        if lacking := [own.name for own in spatial.needed if own.name not in batch]:
+            raise PrepError(f"Boxes and geometry depend on the column {lacking[0]}. Let read_parquet read it too.")
         present, draws = [field for field in chosen if field.name in batch], _sample_numbers(batch, seed)
-        for rows in (slice(start, start + piece) for start in range(0, len(draws), piece)):
-            yield {field.name: column(field, batch[field.name][rows], draws[rows]) for field in present}
+        fields = list(dict.fromkeys([*(own for own in present if not _as_it_is(own)), *spatial.needed]))
+        # Those that lie in an image share its geometry, so they are made together.
+        alone = [own for own in fields if own.name in ragged or (spatial.varied and not spatial.crop and _lies(own))]
+        together = [own for own in fields if own not in alone]
+        for start in range(0, len(draws), piece):
+            rows = slice(start, min(start + piece, len(draws)))
+            made = {own.name: batch[own.name][rows] for own in present} | decoded(together, batch, rows, draws)
+            each = [decoded(alone, batch, slice(i, i + 1), draws) for i in range(start, rows.stop if alone else start)]
+            for name in each[0] if each else ():
+                made[name] = (
+                    _objects([own[name][0] for own in each])
+                    if name in ragged
+                    else np.concatenate([own[name] for own in each])
+                )
+            yield made
 
     return decode
+
+
+def _as_it_is(field: Field) -> bool:
+    return field.native and not isinstance(field, BoxValues)
+
+
+def _lies(field: Field) -> bool:
+    """Whether it lies in the row's image, or tells where that lies in its source."""
+    return isinstance(field, Image | Mask | BoxValues | SourceSide)
+
+
+def _stored(field: Field, values: NDArray[Any]) -> StoredValues:
+    """Ray's values as the bytes that the file has for them."""
+    if field.native:
+        return StoredValues.joined(
+            [np.array(list(own) if field.shape else own, field.dtype).tobytes() for own in values]
+        )
+    return StoredValues.joined(values)
+
+
+def _objects(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """This is how Ray Data holds tensors whose shapes differ."""
+    return np.fromiter(arrays, object, len(arrays))
 
 
 def _sample_numbers(batch: Mapping[str, Any], seed: int | None) -> NDArray[np.uint64]:

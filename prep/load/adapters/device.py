@@ -15,6 +15,7 @@ from prep.errors import PrepError
 from prep.fields import Image
 from prep.fields.deferred import Tiled
 from prep.fields.image_batch import ImageBatch, Rendered
+from prep.fields.mask import Narrow
 from prep.load.adapters.host import Host
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 
@@ -115,7 +116,13 @@ class Device(Host):
                 images = images.float().sub_(shift).div_(scale)
                 if not value.real.all():
                     images.masked_fill_(self.send(~value.real)[..., None, None, None], 0)
+                if value.extents is not None:
+                    heights, widths = self.send(value.extents).T[..., None, None, None]
+                    down, across = (torch.arange(side, device=self.torch) for side in images.shape[-2:])
+                    images.masked_fill_((down[:, None] >= heights) | (across >= widths), 0)
             return images.to(self.dtype)
+        if isinstance(value, Narrow):
+            return self.send(value.values).long()
         if not isinstance(value, np.ndarray):
             return value
         if self.is_cuda:
@@ -178,5 +185,9 @@ class _ResidentImages(ImageBatch):
         images = self.device.take(self.whole, self.values.offsets)
         if self.geometry:
             down, across = map(self.device.send, self.geometry.sources())
-            images = images.take_along_dim(down[:, None, :, None], 2).take_along_dim(across[:, None, None, :], 3)
+            down, across = down[:, None, :, None], across[:, None, None, :]
+            images = images.take_along_dim(down.clamp(0), 2).take_along_dim(across.clamp(0), 3)
+            if not self.geometry.is_plain:
+                fill = self.device.send(np.array(self.geometry.border.fill, np.uint8))
+                images = images.where((down >= 0) & (across >= 0), fill[:, None, None])
         return images

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields.deferred import Column, Columns, Deferred, is_spatial
+from prep.fields.deferred import Column, Columns, Deferred, holds_images
 from prep.ops.stored_values import Allocate
 
 Sample = dict[str, Any]
@@ -59,7 +59,7 @@ class Transforms:
     def apply(self, columns: Columns, seeds: Seeds, allocate: Allocate) -> Columns:
         """Sets the global random generators, so no other thread may be using them."""
         if "torch" not in sys.modules:  # If the transform itself imports it, it was not seeded, so we start again.
-            made = self._apply({n: v if is_spatial(v) else deepcopy(v) for n, v in columns.items()}, seeds, allocate)
+            made = self._apply({n: v if holds_images(v) else deepcopy(v) for n, v in columns.items()}, seeds, allocate)
             if "torch" not in sys.modules:
                 return made
         return self._apply(columns, seeds, allocate)
@@ -95,7 +95,7 @@ def _samples(columns: Columns, tensors: bool) -> Iterator[Sample]:
 
         return list(map(torch.from_numpy, arrays))
 
-    names = sorted(columns, key=lambda name: not is_spatial(columns[name]))
+    names = sorted(columns, key=lambda name: not holds_images(columns[name]))
     return (dict(zip(names, values, strict=True)) for values in zip(*(entries(columns[n]) for n in names), strict=True))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prep.fields import Field
+from prep.fields import BoxValues, Field
 from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
 from prep.load.pipeline.columns import common_shape
@@ -27,7 +27,10 @@ class Rows(Sampler):
     def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
         shapes = [(common_shape(manifest, field), np.dtype(field.dtype)) for field in fields if field.dtype]
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in shapes if shape is not None]
-        padded = len(sizes) < len(shapes)
+        padded = len(sizes) < len(shapes) or any(isinstance(field, BoxValues) for field in fields)
+        for field in (own for own in fields if own.compressed and common_shape(manifest, own) is None):
+            if sides := manifest.statistics.get(f"{field.name}.shape"):  # Padding about doubles the mean.
+                sizes.append(int(2 * math.prod(sides.mean)) * np.dtype(field.dtype).itemsize)
         return BufferSpec(sizes + [manifest.bytes // manifest.rows] * padded, padded)
 
     def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:

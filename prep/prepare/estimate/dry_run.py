@@ -1,8 +1,9 @@
 """`--dry-run`: estimates as time and money, in words."""
 
 import time
+from collections.abc import Sequence
 
-from prep.errors import PrepError
+from prep.errors import DoesNotFit, PrepError
 from prep.machine import usable_cpus
 from prep.prepare.commit.output import Output
 from prep.prepare.context import Context
@@ -11,7 +12,7 @@ from prep.prepare.execute import threads as local_engine
 from prep.prepare.execute.engines import choose_engine
 from prep.prepare.execute.schedule import S3_REQUESTS_PER_SECOND, copying_seconds
 from prep.prepare.job import Job
-from prep.prepare.plan.scan import Scan, Scanner, resolve
+from prep.prepare.plan.scan import Scan, Scanner, Split, resolve
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update, plan_update
 from prep.prepare.progress import report
@@ -46,17 +47,24 @@ def dry_run(job: Job, input: Input, uri: str, start: float) -> dict[str, Estimat
     listing_seconds, starting_cpu, estimates = time.monotonic() - start, time.process_time(), {}
     if scanned:
         report(printable("The input", *scanned.lines(), ""))
-    for split in splits:
-        if scanned and split.result:
-            one = estimates[split.context.output.uri] = estimate(split, split.result, _SECONDS / len(splits))
-            report(
-                _data_set(split.name or ("To convert" if job.update else "The data set"), scanned, split.classes, one)
-            )
+    try:
+        tried = _tried(splits)
+    except DoesNotFit:
+        assert scanned
+        tried = _tried(splits := resolve(job, output, packed, scanned, widened=True))
+    for split, one in tried if scanned else ():
+        assert scanned
+        estimates[split.context.output.uri] = one
+        report(_data_set(split.name or ("To convert" if job.update else "The data set"), scanned, split.classes, one))
     if splits:
         contexts = [split.context for split in splits]
         report(_costs(job, contexts, list(estimates.values()), copied, listing_seconds, starting_cpu))
     report("These are estimates. Nothing was written.")
     return estimates
+
+
+def _tried(splits: Sequence[Split]) -> list[tuple[Split, Estimate]]:
+    return [(split, estimate(split, split.result, _SECONDS / len(splits))) for split in splits if split.result]
 
 
 def _tell_changes(update: Update) -> None:

@@ -15,7 +15,7 @@ from prep.errors import Reject
 from prep.format.figures import psnr
 from prep.format.shard import describe_shard
 from prep.kernels.images import Images
-from prep.ops.jpeg import decode_jpeg
+from prep.kernels.stored_images import StoredImages
 from prep.prepare.context import Context
 from prep.prepare.execute.rows import Rows
 from prep.prepare.execute.schedule import copying_seconds
@@ -108,7 +108,7 @@ def estimate(split: Split, result: ScanResult, seconds: float) -> Estimate:
         cpu_seconds=cpu + shards * fixed + copying_seconds(int(size)) * bool(pieces),
         warm_up_seconds=warm_up,
         encodings=_encodings(context.kernel, kept, result, count, 0.4 * seconds)
-        if isinstance(context.kernel, Images)
+        if isinstance(context.kernel, StoredImages)
         else [],
     )
 
@@ -174,12 +174,13 @@ def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:
 
 
 def _encodings(
-    kernel: Images, tried: list[tuple[float, Sample]], result: ScanResult, count: int, seconds: float
+    kernel: StoredImages, tried: list[tuple[float, Sample]], result: ScanResult, count: int, seconds: float
 ) -> list[Encoding]:
-    kernels = {"raw": replace(kernel, encoding="raw", quality=Images.quality)} | {
-        f"jpeg {quality}": replace(kernel, encoding="jpeg", dtype="uint8", quality=quality)
-        for quality in sorted({*QUALITIES, kernel.quality})
+    settings = {"raw": replace(kernel.asked, encoding="raw", quality=Images.quality)} | {
+        f"jpeg {quality}": replace(kernel.asked, encoding="jpeg", dtype="uint8", quality=quality)
+        for quality in sorted({*QUALITIES, kernel.asked.quality})
     }
+    kernels = {name: replace(kernel, asked=own) for name, own in settings.items()}
     figures: dict[str, Counter[str]] = {name: Counter() for name in kernels}
     converters = {name: own.converter(figures[name]) for name, own in kernels.items()}
     measured: dict[str, list[tuple[float, int, float]]] = {name: [] for name in kernels}
@@ -188,13 +189,15 @@ def _encodings(
         if isinstance(sample.data, Reject | Mapping):
             continue
         try:
-            values = {name: convert(sample.data, True)[0] for name, convert in converters.items()}
+            values = {name: convert(sample.data, True) for name, convert in converters.items()}
         except Reject:
             continue
-        for name, value in values.items():
-            began = time.perf_counter()
-            value.copy() if name == "raw" else decode_jpeg(value, kernel.channels)
-            measured[name].append((size, memoryview(value).nbytes + len(sample.key) + 16, time.perf_counter() - began))
+        for name, row in values.items():
+            began, pictures = time.perf_counter(), [own for own in row if isinstance(own, bytes | np.ndarray)]
+            for column, value in zip(kernels[name].columns(), pictures, strict=False):
+                column.decode(memoryview(value).cast("B"))
+            stored = sum(memoryview(own).nbytes for own in pictures) + len(sample.key) + 32
+            measured[name].append((size, stored, time.perf_counter() - began))
         if time.monotonic() > deadline:
             break
     columns = {name: np.array(rows).T for name, rows in measured.items() if rows}

@@ -160,7 +160,9 @@ class _Lazy(Sequence[Any]):
         return len(self._rows)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._values)
+        """In pieces, since the values may be a whole shard's images."""
+        for start in range(0, len(self._rows), 256):
+            yield from self._column.take(self._rows[start : start + 256]).to_pylist()
 
     def __getitem__(self, at: Any) -> Any:
         return self._values[at]

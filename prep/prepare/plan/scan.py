@@ -12,17 +12,18 @@ import pyarrow as pa
 
 from prep.errors import PrepError, Reject, Unusable
 from prep.fields import KEY, LABEL, AnyField
+from prep.format import names
 from prep.format.agreement import SplitSchema, hash_classes
-from prep.format.manifest import checksum, numbered_classes, read_class_names, to_json
+from prep.format.manifest import checksum, numbered_classes, read_class_names, read_if_sound, to_json
 from prep.format.versions import open_version
-from prep.kernels import Recipe, Resolved
+from prep.kernels import PerSplit, Recipe, Resolved
 from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.context import Context
 from prep.prepare.execute.task import StartEngine
 from prep.prepare.job import Job
 from prep.prepare.plan import survey as surveys
 from prep.prepare.plan.assign_shards import mean_size
-from prep.prepare.plan.plan import BY_FILES, content_of, fingerprint, versions
+from prep.prepare.plan.plan import BY_FILES, Plan, content_of, fingerprint, versions
 from prep.prepare.plan.sift import Hashes, part_hashes
 from prep.prepare.plan.survey import Packed, Survey, estimated
 from prep.prepare.work import work_folder
@@ -32,6 +33,7 @@ from prep.sources.advice import decide, examples
 from prep.sources.input import Input, find_inputs
 from prep.sources.layout import Layout
 from prep.sources.reading import Reading
+from prep.sources.scenes import read_records
 from prep.sources.schema import NotSeen
 from prep.sources.source import ScanResult, Source
 from prep.storage import FIRST_CONTACT, open_folder
@@ -97,7 +99,7 @@ class Split:
     by_files: bool = False
     """Whether `result` is an excerpt."""
     parts: Hashes | None = None
-    """For samples that are put together from parts, which parts each has, with those that need no converting."""
+    """Which parts and boxes each sample has, if there are any, with those that need no converting."""
     classes_open: bool = False
     """Whether converting may still add to the class list."""
     earlier: str = ""
@@ -167,7 +169,7 @@ class Scanner:
         """`packed` are the input's files, if they are that. Unless `whole`, the reading may be of excerpts."""
         if not packed or packed.size <= surveys.SMALL_BYTES:
             return Scan(input, decide(input))
-        key = "lists", packed.source.description, input.sample_names, input.layout.image_column, input.layout.table
+        key = "lists", packed.source.description, input.sample_names, input.layout.choice_of_columns, input.layout.table
         work = None if self.job.dry_run else self.work(*key)
         by_files = not whole and packed.stand_alone and self.job.order != "source"
         if by_files and (scanned := self.from_excerpts(packed.survey(work, self.engine))):
@@ -193,7 +195,7 @@ def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = (
         nonlocal key
         for row, result in product(range(_FIRST_SAMPLES), results):
             if scanned and row < len(result.samples):
-                (sample,) = scanned.source.read(result.folder or scanned.folder, result.samples.slice(row, 1))
+                (sample,) = read_records(scanned.source, result.folder or scanned.folder, result.samples.slice(row, 1))
                 key = sample.key
                 if not isinstance(sample.data, Reject):
                     yield sample.data
@@ -207,10 +209,20 @@ def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = (
     return kernel
 
 
-def resolve(job: Job, output: Output, packed: Packed | None, scanned: Scan) -> list[Split]:
-    """The job's data sets."""
-    kernel = resolve_kernel(job, scanned)
-    return [split_of(job, output, packed, scanned, name, kernel) for name in scanned.splits]
+def resolve(job: Job, output: Output, packed: Packed | None, scanned: Scan, widened: bool = False) -> list[Split]:
+    """The job's data sets. They are `widened` after a sample did not fit, unless they are published."""
+    kernel, splits = resolve_kernel(job, scanned), []
+    for name, result in scanned.splits.items():
+        own: Any = kernel
+        if isinstance(kernel, PerSplit):
+            published = None if job.overwrite else output.published.get(output.name(name))
+            plan = published and published.saved
+            if not (published or widened or job.overwrite or job.dry_run):
+                plan = read_if_sound(split_folder(output.root, output.name(name)), names.PLAN, Plan)
+            own = kernel.widened() if widened and not published else kernel
+            own = own.for_split(result.roles, plan.columns if plan else (), final=bool(published))
+        splits.append(split_of(job, output, packed, scanned, name, own))
+    return splits
 
 
 def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, name: str, kernel: Resolved[Any]) -> Split:
@@ -235,7 +247,7 @@ def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, nam
     order = job.order or ("source" if result.ordered or result.paired else "mixed")
     recipe = job.recipe() | {"order": order, "layout": as_saved(scanned.reading.layout)}
     inputs = inputs_of(result, packed, scanned.reading.layout)
-    parts = None if result.samples.parts is None else part_hashes(result.samples)
+    parts = part_hashes(result.samples)
     return Split(
         name, result, context, recipe, result.classes, inputs, bool(scanned.survey), parts, bool(scanned.survey)
     )
@@ -243,4 +255,4 @@ def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, nam
 
 def inputs_of(result: ScanResult, packed: Packed | None, layout: Layout) -> pa.Table:
     """Where files stand alone, every split has them all, so that an update knows which ones it has seen."""
-    return packed.inputs if packed and packed.stand_alone and not layout.table else result.inputs
+    return packed.inputs if packed and packed.stand_alone and not layout.spans_files else result.inputs

@@ -16,6 +16,7 @@ from prep.fields import KEY, AnyField
 from prep.format.manifest import Shard
 from prep.format.shard import Receipt, Rejected
 from prep.prepare.commit.output import Published
+from prep.sources.boxes.annotations import BAD_BOXES
 from prep.sources.parts import parts_of
 from prep.sources.pattern import Mask, in_pieces
 from prep.sources.samples import Samples
@@ -23,7 +24,7 @@ from prep.sources.tables.names import hashes
 
 Hashes = NDArray[np.uint64]
 
-_OF_THE_LAYOUT = ("missing", "no label")
+_OF_THE_LAYOUT = ("missing", "no label", BAD_BOXES)
 """The reasons for which a sample is rejected without being read, and which may pass though its file stays the same."""
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _TEXT = pa.large_string()
@@ -188,9 +189,24 @@ def sift_by_sample(
     return kept, fresh
 
 
-def part_hashes(samples: Samples) -> Hashes:
-    """For samples that are put together from parts, a hash of which parts each has."""
-    parts = parts_of(samples)
-    own = hashes(parts.keys.cast(_TEXT)) * _ODD + parts.sizes.to_numpy().astype(np.uint64)
-    ends = np.append(0, pc.list_value_length(samples.parts).to_numpy()).cumsum()
-    return np.diff(np.append(np.uint64(0), (own ^ own >> np.uint64(29)).cumsum())[ends])
+def part_hashes(samples: Samples) -> Hashes | None:
+    """For samples that have parts or boxes, a hash of which parts each has, and of its boxes."""
+    if samples.parts is None and samples.boxes is None:
+        return None
+    total = np.zeros(len(samples), np.uint64)
+    if samples.parts is not None:
+        parts = parts_of(samples)
+        total += _sums(hashes(parts.keys.cast(_TEXT)) * _ODD + parts.sizes.to_numpy().astype(np.uint64), samples.parts)
+    if samples.boxes is not None:
+        corners, height, width = samples.boxes.flatten()
+        total += _sums(pc.list_flatten(corners).to_numpy().view(np.uint64) * _ODD, corners)
+        total += (
+            hashes(samples.keys.cast(_TEXT)) + (height.to_numpy() << 32 ^ width.to_numpy()).view(np.uint64)
+        ) * _ODD
+    return total
+
+
+def _sums(items: Hashes, lists: pa.ChunkedArray) -> Hashes:
+    """For each list, from a hash of each of their items."""
+    ends = np.append(0, pc.list_value_length(lists).to_numpy()).cumsum()
+    return np.diff(np.append(np.uint64(0), (items ^ items >> np.uint64(29)).cumsum())[ends])

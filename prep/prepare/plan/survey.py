@@ -75,7 +75,8 @@ class Packed:
     @property
     def stand_alone(self) -> bool:
         """Whether a file's rows depend on nothing but that file."""
-        return self.source.files_stand_alone and not (self.input.layout.table or with_given_tables(self.input).is_table)
+        spanning = replace(self.input.layout, layout=self.source.name).spans_files
+        return self.source.files_stand_alone and not (spanning or with_given_tables(self.input).is_table)
 
     def glance(self, stated: object) -> str:
         """A hash of all that a reading with these flags depends on, or "" if that may lie outside the input."""

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import checksum, read_splits, to_json
-from prep.kernels import Recipe, Resolved
+from prep.kernels import PerSplit, Recipe, Resolved
 from prep.prepare.commit.output import Output, Published
 from prep.prepare.context import Context
 from prep.prepare.job import Job
@@ -111,24 +111,32 @@ class Update:
         else:
             some = scanned  # type: ignore[assignment]
         kernel = resolve_kernel(self.job, some, made)
+        splits = [
+            self._split(name, scanned, some, self._kernel_for(name, kernel, some))
+            for name in dict.fromkeys([*self.earlier, *(some.splits if some else ())])
+        ]
+        return [own for own in splits if own.result or self.kept[own.name].rows or (scanned and scanned.survey)]
+
+    def _kernel_for(self, name: str, kernel: Resolved[Any], scanned: Scan | None) -> Resolved[Any]:
+        """Raises unless it makes the columns that the split has, or for a new split, that the others have."""
+        made = self.earlier.get(name, next(iter(self.earlier.values()))).made
+        if isinstance(kernel, PerSplit):
+            roles = scanned.splits[name].roles if scanned and name in scanned.splits else None
+            kernel = kernel.for_split(roles, made, final=True)
+            made = made if name in self.earlier else kernel.columns()
         if kernel.columns() != made:
             raise PrepError(
                 f"{self.output.root.uri} has the columns {', '.join(map(str, made))}, but this job now makes "
                 f"{', '.join(map(str, kernel.columns()))}. Pass --overwrite to build it anew."
             )
-        splits = [
-            self._split(name, scanned, some, kernel)
-            for name in dict.fromkeys([*self.earlier, *(some.splits if some else ())])
-        ]
-        return [own for own in splits if own.result or self.kept[own.name].rows or (scanned and scanned.survey)]
+        return kernel
 
     def _split(self, name: str, scanned: Scan | None, some: Scan | None, kernel: Resolved[Any]) -> Split:
         kept = self.kept.get(name, Kept())
         earlier = checksum(to_json([[r.shard.name for r in kept.whole], [(c.kept, c.rejects) for c in kept.cut]]))
         if scanned and some and name in some.splits:
             split = split_of(self.job, self.output, self.packed, some, name, kernel)
-            whole = scanned.splits[name].samples
-            parts = None if whole.parts is None else part_hashes(whole)
+            parts = part_hashes(scanned.splits[name].samples)
             return replace(
                 split, result=split.result if len(some.splits[name].samples) else None, parts=parts, earlier=earlier
             )
@@ -215,7 +223,8 @@ def _by_sample(update: Update, scanned: Scan, same_layout: bool) -> Update:
         difference = Difference.since(published.folder, published.plan, inputs)
         differences.append(str(difference))
         unchanged = _unchanged(published, result, _dirty(update.packed, difference), difference)
-        plain = same_layout and not (scanned.reading.layout.table or result.packed or samples.parts is not None)
+        joined = scanned.reading.layout.table or samples.parts is not None or samples.boxes is not None
+        plain = same_layout and not (joined or result.packed)
         if not earlier.lost and (
             (old_format and not difference) or (plain and not (len(difference.removed) or len(difference.changed)))
         ):
@@ -230,12 +239,13 @@ def _by_sample(update: Update, scanned: Scan, same_layout: bool) -> Update:
 def _unchanged(published: Published, result: ScanResult, dirty: pa.Array, difference: Difference) -> Mask:
     """Which samples come from the same files as before, and from no others."""
     samples = result.samples
-    if samples.parts is None:
-        return ~pc.is_in(samples.files.cast(_TEXT), dirty).to_numpy()
-    unchanged = np.ones(len(samples), bool)
-    touched = pc.is_in(parts_of(samples).files.cast(_TEXT), dirty)
-    unchanged[pc.list_parent_indices(samples.parts).filter(touched).to_numpy()] = False
+    unchanged: Mask = ~pc.is_in(samples.files.cast(_TEXT), dirty).to_numpy()
+    if (hashes := part_hashes(samples)) is None:
+        return unchanged
+    if samples.parts is not None:
+        touched = pc.is_in(parts_of(samples).files.cast(_TEXT), dirty)
+        unchanged[pc.list_parent_indices(samples.parts).filter(touched).to_numpy()] = False
     with suppress(Missing):
         saved = np.frombuffer(published.folder.read(names.plan_part(published.plan.id, "parts", 0)), np.uint64)
-        return unchanged & np.isin(part_hashes(samples), saved)
+        return unchanged & np.isin(hashes, saved)
     return unchanged & (not len(difference.removed) + len(difference.changed))  # Format 1 does not say which had them.

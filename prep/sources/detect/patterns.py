@@ -23,10 +23,15 @@ _BUCKET = re.compile(r"[0-9a-f]{1,5}|\w")
 """Folders that only spread the files out."""
 
 
-def propose_patterns(input: Input, paths: Paths, tables: Sequence[Joined], labelled: bool, alone: bool) -> list[str]:
-    """Folders give classes if `labelled`, except where a table does. With `alone`, only what the tables name counts."""
+def propose_patterns(
+    input: Input, paths: Paths, tables: Sequence[Joined], labelled: bool, alone: bool, accompanied: bool
+) -> list[str]:
+    """Folders give classes if `labelled`, except where a table does. With `alone`, only what the tables name counts.
+
+    Where samples are `accompanied` by masks or other images, a folder that holds them all is no class.
+    """
     if not tables:
-        tree = Tree(input, paths)
+        tree = Tree(input, paths, listed=accompanied)
         branches = tree.branches()
         return tree.patterns(branches, {branch.split for branch in branches if labelled})
     named = _named(tables, len(paths))

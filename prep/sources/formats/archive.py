@@ -18,8 +18,8 @@ from prep.sources.detect.splits import split_of
 from prep.sources.formats.members import Members
 from prep.sources.input import File, Input, named
 from prep.sources.natural import in_natural_order, natural_order
-from prep.sources.parts import FileFormat, Group, grouped, parts_of, read_parts
-from prep.sources.presets.webdataset import one_image_each, with_json_fields
+from prep.sources.parts import FileFormat, Group, files_of, grouped, read_parts
+from prep.sources.presets.webdataset import with_json_fields
 from prep.sources.samples import Contents, Samples
 from prep.sources.source import IMAGE_FILES, Read, ScanResult, Source
 from prep.sources.streams import scan_each
@@ -119,8 +119,6 @@ class Archive:
             samples = samples.filter(~input.excludes(samples.paths.full))
             samples = grouped(samples, _groups(samples, file_format))
             samples = samples.take(natural_order(samples.keys)) if ordered and samples.blocks is None else samples
-        elif input.accepts.content is Content.PICTURE:
-            samples = one_image_each(input, samples)
         if not len(samples):
             splits = {}
         elif ordered:
@@ -136,10 +134,10 @@ class Archive:
         if passed:
             gone = input.excludes(pa.chunked_array([[key.replace("#", "#/", 1) for key in passed]], pa.large_string()))
             input.choices.passed_members += [key for key, out in zip(passed, gone, strict=True) if not out]
-        others -= sum(len(parts_of(r.samples) if file_format else r.samples) for r in splits.values())
+        others -= sum(len(files_of(r.samples)) for r in splits.values())
         others -= sum("#" in name for name in used)
         for split, result in splits.items():
-            members = parts_of(result.samples) if file_format else result.samples
+            members = files_of(result.samples)
             own = files.filter(pc.is_in(files["file"], members.files.unique().cast(pa.large_string())))
             beside = result.inputs.filter(pc.invert(pc.is_in(result.inputs["file"], own["file"])))
             splits[split] = replace(result, inputs=pa.concat_tables([own, beside]), passed_over=max(0, others))

@@ -1,5 +1,6 @@
 """Files in folders, each a sample, which tables may name."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,13 +13,15 @@ from prep.errors import PrepError, Reject
 from prep.records import Content
 from prep.sources.arrange import arrange
 from prep.sources.detect.tables import tables_of
-from prep.sources.input import IMAGE, TABLE, Input, named, select
+from prep.sources.input import IMAGE, TABLE, Input, named, select, without_repeats
 from prep.sources.natural import in_natural_order
+from prep.sources.parts import parts_of
 from prep.sources.ranges import read_ranges
 from prep.sources.samples import Samples
 from prep.sources.source import IMAGE_FILES, Sample, ScanResult, Source
 from prep.sources.tables.files import TableFiles
 from prep.sources.tables.names import Names
+from prep.storage import open_folder
 from prep.storage.folder import Folder
 
 
@@ -56,13 +59,18 @@ def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, Sca
     files = in_natural_order(files) if input.natural else files
     splits = arrange(input, Samples.of_files(files), TableFiles(input) if with_tables else None, labelled)
     return {
-        split: replace(own, inputs=pa.concat_tables([own.inputs, _listing(own.samples, None if own.folder else files)]))
+        split: replace(
+            own, inputs=pa.concat_tables([own.inputs, listing_of(own.samples, None if own.folder else files)])
+        )
         for split, own in splits.items()
     }
 
 
-def _listing(samples: Samples, whole: pa.Table | None) -> pa.Table:
+def listing_of(samples: Samples, whole: pa.Table | None) -> pa.Table:
     """Each file that is there, once. Those that a table names are a dictionary, which may be the `whole` listing."""
+    if samples.parts is not None:
+        parts = parts_of(samples).listing.cast(Samples.LISTING)
+        return without_repeats(parts.filter(pc.not_equal(parts["version"], 0)))  # A table may name a missing file.
     if not pa.types.is_dictionary(samples.files.type) or not len(samples):
         return samples.listing.cast(Samples.LISTING)
     files = samples.files.chunk(0) if samples.files.num_chunks == 1 else samples.files.combine_chunks()
@@ -85,7 +93,13 @@ def _scan_list(input: Input, files: pa.Table) -> dict[str, ScanResult]:
 
 
 def read_files(folder: Folder, samples: Samples) -> Iterator[Sample]:
+    """A name that begins with ../ lies outside the folder, as a mask may."""
     keys = samples.files.to_pylist()
+    if samples.details and any(key.startswith("../") for key in keys):
+        steps = folder.uri.split("/")
+        above = len(steps) - max(key.count("../") for key in keys)
+        names = [posixpath.normpath("/".join([*steps[above:], key])) for key in keys]
+        folder, samples = open_folder("/".join(steps[:above]) or "/"), replace(samples, files=pa.chunked_array([names]))
     for row, data in read_ranges(folder, samples):
         dead = not data and not samples.versions[row].as_py()  # A listing gives a link to nothing no version.
         yield Sample(row, keys[row], Reject("broken link") if dead else data)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.errors import PrepError, Reject
+from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split, with_stated_tables
 from prep.sources.detect.splits import apart, family
 from prep.sources.formats.parquet_schema import class_names, explained, holds_files
@@ -22,6 +23,7 @@ from prep.sources.layout import Layout, Unclear
 from prep.sources.presets.hugging_face import stated_patterns
 from prep.sources.ranges import MAX_RECORD_BYTES, too_large
 from prep.sources.samples import Contents, Samples
+from prep.sources.selectors import first_image
 from prep.sources.source import IMAGE_FILES, Header, Sample, ScanResult, Source
 from prep.sources.streams import scan_each
 from prep.sources.tables.table import NAMES_IMAGES, columns_named, find_column, plain
@@ -57,8 +59,10 @@ def with_files(input: Input, files: pa.Table) -> pa.Table:
     return files.filter(pa.array(holds, pa.bool_()))
 
 
-def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
+def _image_column(input: Input, schema: pa.Schema, place: str) -> str:
     names = [field.name for field in schema if holds_files(field.type)]
+    asked, companions = first_image(input, names)
+    names = [name for name in names if name not in companions]
     if asked and (chosen := columns_named(schema.names, asked)) and chosen[0] in names:
         return chosen[0]
     if asked:
@@ -67,7 +71,7 @@ def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
     if not names:
         raise PrepError(f"{place} has no column of image files. Its columns are {', '.join(schema.names)}.")
     if len(likely) != 1:
-        options = [Layout(image_column=name) for name in names]
+        options = [*(Layout(image_column=name) for name in names), Layout(images=names)]
         raise Unclear(f"In {place}, the columns {' and '.join(names)} could hold the images.", options=options)
     return str(likely[0])
 
@@ -75,7 +79,7 @@ def _image_column(schema: pa.Schema, asked: str | None, place: str) -> str:
 def _rows(input: Input, file: File) -> Contents:
     with _opened(input.folder, file.name) as parquet:
         schema = parquet.schema_arrow
-        image = _image_column(schema, input.layout.image_column, f"{input.folder.uri}/{file.name}")
+        image = _image_column(input, schema, f"{input.folder.uri}/{file.name}")
         others = parquet.read([field.name for field in schema if not holds_files(field.type)])
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         counts = np.array([group.num_rows for group in groups], np.int64)
@@ -104,16 +108,16 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
         names, facts = own["file"].to_pylist(), {}
 
         def rows_of(file: File) -> Samples:
-            samples, facts[file.name] = input.contents_of(file, _rows, input.layout.image_column)
+            samples, facts[file.name] = input.contents_of(file, _rows, *input.layout.choice_of_columns)
             return samples
 
         rows, first = scan_each(input.folder, own, rows_of), facts[names[0]]
         input.choices.use(image_column=first["image"])
-        if dropped := first["dropped"]:
-            input.choices.note(f"Dropped the binary column{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
         rows, classes = _with_one_list(input, rows, {name: facts[name]["classes"] for name in names})
         header = Header(input.uri, tuple(dict.fromkeys([*first["names"], *rows.cells])), classes=classes)
-        return ScanResult(rows, own, header=header)
+        return with_file_columns(
+            input, ScanResult(rows, own, header=header), "column", [first["image"], *first["dropped"]]
+        )
 
     splits = each_split(input, files, scan, stated_patterns(input, files))
     if input.layout.table:
@@ -184,21 +188,31 @@ def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
         with _opened(folder, name) as parquet:
             check_version(folder, name, version)
             for group, in_group in groupby(in_file, lambda cell: cell.group):
-                first, values, batches = 0, pa.array([]), None
                 refusal = _refusal(parquet.metadata.row_group(group), folder, name)
+                readers: dict[str, _ColumnReader] = defaultdict(partial(_ColumnReader, parquet))
                 for cell in in_group:
-                    if refusal:
-                        yield Sample(cell.row, cell.key, Reject(*refusal.args))
-                        continue
-                    if batches is None or cell.within < first:
-                        first, values = 0, pa.array([])
-                        step = min(max(1, (4 << 20) // max(1, cell.size)), _BATCH_ROWS)
-                        batches = parquet.iter_batches(step, [group], [cell.column], use_threads=False)
-                    while cell.within >= first + len(values):
-                        if (batch := next(batches, None)) is None:
-                            raise pa.ArrowInvalid("a row group ends early")
-                        first, values = first + len(values), batch.column(0)
-                    yield Sample(cell.row, cell.key, _file(values[cell.within - first]))
+                    yield Sample(
+                        cell.row, cell.key, Reject(*refusal.args) if refusal else readers[cell.column].file(cell)
+                    )
+
+
+class _ColumnReader:
+    """One column of one row group, front to back."""
+
+    def __init__(self, parquet: pq.ParquetFile) -> None:
+        self._parquet, self._first, self._values = parquet, 0, pa.array([])
+        self._batches: Iterator[pa.RecordBatch] | None = None
+
+    def file(self, cell: _Cell) -> bytes | Reject:
+        if self._batches is None or cell.within < self._first:
+            self._first, self._values = 0, pa.array([])
+            step = min(max(1, (4 << 20) // max(1, cell.size)), _BATCH_ROWS)
+            self._batches = self._parquet.iter_batches(step, [cell.group], [cell.column], use_threads=False)
+        while cell.within >= self._first + len(self._values):
+            if (batch := next(self._batches, None)) is None:
+                raise pa.ArrowInvalid("a row group ends early")
+            self._first, self._values = self._first + len(self._values), batch.column(0)
+        return _file(self._values[cell.within - self._first])
 
 
 def _refusal(group: pq.RowGroupMetaData, folder: Folder, name: str) -> Reject | None:

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError, Reject
 from prep.records import Content, Picture
+from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
 from prep.sources.formats.tf_example import Feature, is_image_file, unwrapped
 from prep.sources.input import File, Input, named, select
 from prep.sources.layout import Layout, Unclear
 from prep.sources.samples import Contents, Samples
+from prep.sources.selectors import first_image
 from prep.sources.source import Header, Sample, ScanResult, Source
 from prep.sources.streams import as_block, read_packed, scan_each
 from prep.sources.tables.table import find_column
@@ -62,14 +64,19 @@ def _file_feature(features: dict[str, Feature], place: str) -> str:
     return likely[0]
 
 
+def _is_image(feature: Feature) -> bool:
+    return isinstance(image := _image(feature), np.ndarray) or is_image_file(image)
+
+
 def _image_feature(features: dict[str, Feature], place: str) -> str:
-    images = {name: _image(feature) for name, feature in sorted(features.items())}
-    names = [name for name, image in images.items() if isinstance(image, np.ndarray) or is_image_file(image)]
+    names = [name for name, feature in sorted(features.items()) if _is_image(feature)]
     likely = names if len(names) == 1 else [name for name in names if name in ("image", "image/encoded")]
     if len(likely) != 1:
         finding = f"{' and '.join(names)} are all images" if names else "no feature is an image file or a uint8 tensor"
-        options = [Layout(image_column=name) for name in names]
-        raise Unclear(f"In {place}, {finding}. Name one of {', '.join(images)} with --image-column.", options=options)
+        options = [*(Layout(image_column=name) for name in names), *[Layout(images=names)] * bool(names)]
+        raise Unclear(
+            f"In {place}, {finding}. Name one of {', '.join(sorted(features))} with --image-column.", options=options
+        )
     return likely[0]
 
 
@@ -97,8 +104,9 @@ def _examples(input: Input, file: File) -> Contents:
             rows.append(None)
             continue
         if not image:
-            asked = input.layout.image_column
-            image = find_column(list(features), asked, place, "--image-column") if asked else choose(features, place)
+            asked, companions = first_image(input, [name for name, own in sorted(features.items()) if _is_image(own)])
+            others = {name: own for name, own in features.items() if name not in companions}
+            image = find_column(list(features), asked, place, "--image-column") if asked else choose(others, place)
             dropped = [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]
         rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
     names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
@@ -120,18 +128,20 @@ def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
+    binary: dict[str, None] = {}
+
     def examples(file: File) -> Samples:
-        samples, facts = input.contents_of(file, _examples, input.layout.image_column)
+        samples, facts = input.contents_of(file, _examples, *input.layout.choice_of_columns)
         if facts["image"]:
             input.choices.use(image_column=facts["image"])
-        if dropped := facts["dropped"]:
-            input.choices.note(f"Dropped the binary feature{'s' * (len(dropped) > 1)} {', '.join(dropped)}.")
+        binary.update(dict.fromkeys(filter(None, [facts["image"], *facts["dropped"]])))
         return samples
 
     def scan(own: pa.Table) -> ScanResult:
         samples = scan_each(input.folder, own, examples)
         cells = {name: _single(values) for name, values in samples.cells.items()}
-        return ScanResult(replace(samples, cells=cells), own, header=Header(input.uri, tuple(cells)))
+        result = ScanResult(replace(samples, cells=cells), own, header=Header(input.uri, tuple(cells)))
+        return with_file_columns(input, result, "feature", list(binary))
 
     return each_split(input, files, scan)
 

@@ -5,10 +5,8 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from prep.errors import PrepError
+from prep.sources.detect.masks import MASK_STEM, any_of
 from prep.sources.formats.members import key_of
 from prep.sources.input import Input
 from prep.sources.layout import Layout
@@ -20,11 +18,9 @@ from prep.sources.tables.table import columns_named, no_column
 _LOOKED_AT = 2000
 
 
-def one_image_each(input: Input, samples: Samples) -> Samples:
-    """Where `0.jpg` has sidecars, `0.seg.png` belongs to it and is left out. Images of equal rank are a finding."""
+def propose_fields(input: Input, samples: Samples) -> Layout | None:
+    """Where `0.seg.png` belongs to `0.jpg`, or `0.left.png` to `0.right.png`. Ends without names are a finding."""
     assert samples.members is not None
-    if input.settled:
-        return samples
     first = samples.slice(0, _LOOKED_AT)
     by_key = defaultdict(set)
     for file, name in zip(first.files.to_pylist(), samples.members[:_LOOKED_AT].to_pylist(), strict=True):
@@ -33,22 +29,33 @@ def one_image_each(input: Input, samples: Samples) -> Samples:
     ends = sorted(set().union(*whole))
     grouped = sum(len(own) > 1 for own in whole)
     if input.layout.pattern or not grouped or len(ends) > 8:
-        return samples
+        return None
     if not samples.cells and (grouped < max(2, len(whole)) or any(own != whole[0] for own in whole)):
-        return samples
-    extra = [end for end in ends if end.count(".") > 1]
-    if samples.cells and extra and all(len(own - set(extra)) == 1 for own in whole):
-        input.choices.note(f"Passed over the images named *{', *'.join(extra)}, which belong to another image each.")
-        input.choices.use(exclude=input.layout.adding(Layout(exclude=[f"*{escape(end)}" for end in extra])).exclude)
-        for end in extra:
-            samples = samples.filter(pc.invert(pc.ends_with(samples.members, end)))
-        return samples
-    left = [end for end in ends if not input.excludes(pa.chunked_array([[f"x{end}"]], pa.large_string()))[0]]
-    if len(left) > 1:
-        options = [Layout(exclude=[f"*{escape(other)}" for other in left if other != end]) for end in left]
-        text = f"Each sample has several images, named *{' and *'.join(left)}, and each would be a row of its own."
-        input.choices.find("several-images", text, *options)
-    return samples
+        return None
+    globs = {end: f"*{escape(end)}" for end in ends}
+    plain, masks = (
+        [end for end in ends if end.count(".") == 1],
+        [end for end in ends if MASK_STEM.fullmatch("x" + end.rpartition(".")[0])],
+    )
+    images = [end for end in ends if end not in (*plain, *masks)]
+    one_each = all(len(own.intersection(plain)) == bool(plain) for own in whole)
+    named = all(end.split(".")[1][:1].isalpha() for end in images)
+    if (
+        one_each
+        and named
+        and (plain or images)
+        and "several-images" not in input.layout.allow
+        and input.layout.images is None
+    ):
+        firsts = [f"*.{any_of([end[1:] for end in plain])}"] if plain else []
+        every = [*(f"image={own}" for own in firsts), *map(globs.get, images)]
+        return Layout(images=every if len(every) > 1 else None, masks=list(map(globs.get, masks)) or None)  # type: ignore[arg-type]
+    options = [Layout(exclude=[globs[other] for other in ends if other != end]) for end in ends]
+    options.append(Layout(images=[f"{end[1:].replace('.', '_')}={globs[end]}" for end in ends]))
+    options += [Layout(masks=[globs[".png"]])] * (".png" in ends)
+    text = f"Each sample has several images, named *{' and *'.join(ends)}, and each would be a row of its own."
+    input.choices.find("several-images", text, *options)
+    return None
 
 
 def with_json_fields(input: Input, samples: Samples) -> Samples:

@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 from prep.errors import PrepError
 from prep.sources.formats.parquet_schema import class_names, explained, holds_files
 from prep.sources.input import Input
+from prep.sources.selectors import first_image
 from prep.sources.source import Header
 from prep.sources.tables.delimited import read_delimited
 from prep.sources.tables.dialect import MENTION, Dialect, sniff
 from prep.sources.tables.json_rows import read_json, read_json_lines
 from prep.sources.tables.names import Names
-from prep.sources.tables.table import HEAD_ROWS, Table, TableFile, image_column
+from prep.sources.tables.table import HEAD_ROWS, Table, TableFile, columns_of_paths, image_column
 from prep.sources.text import decoded
 
 _TEXT = pa.large_string()
@@ -49,7 +50,7 @@ def names_samples(input: Input, file: TableFile, names: Names) -> bool:
 
 def read_table(input: Input, file: TableFile, names: Names) -> Table:
     """Raises unless a column names samples."""
-    asked, place, encoding, dialect = input.layout.image_column, file.place, "", None
+    place, encoding, dialect = file.place, "", None
     if _is_parquet(file):
         cells, header = _parquet(file, None)
         if dropped := [name for name in header.names if name not in cells.column_names]:
@@ -60,14 +61,17 @@ def read_table(input: Input, file: TableFile, names: Names) -> Table:
         guessed = not dialect.header if dialect else cells.column_names[:1] == ["column_1"]
         header = Header(place, tuple(cells.column_names), untyped, dialect.separator if dialect else "", guessed)
     first = _first_cells(cells)
-    image = image_column({name: first.get(name, []) for name in header.names}, names, asked, place)
+    asked, companions = first_image(input, of_paths := columns_of_paths(first))
+    image = image_column({n: [] if n in companions else first.get(n, []) for n in header.names}, names, asked, place)
     if image is None and dialect and dialect.path < cells.num_columns:
         image = cells.column_names[dialect.path]
     if image not in first or not len(cells):
         raise _names_nothing(place, names)
     assert image is not None
     paths = cells[image].cast(_TEXT)
-    return Table(cells, header, image, encoding).naming(paths.fill_null("") if paths.null_count else paths)
+    return Table(cells, header, image, encoding, tuple(of_paths)).naming(
+        paths.fill_null("") if paths.null_count else paths
+    )
 
 
 def _text(input: Input, file: TableFile, names: Names) -> tuple[pa.Table, Dialect | None, str]:

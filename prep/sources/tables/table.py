@@ -37,11 +37,16 @@ class Table:
     image: str
     """The column that names the samples."""
     encoding: str = ""
+    path_columns: tuple[str, ...] = ()
+    """All the columns that hold paths of images."""
 
-    def naming(self, paths: pa.ChunkedArray) -> Table:
-        """With these in the column that names the samples."""
-        at = self.cells.column_names.index(self.image)
-        return replace(self, cells=self.cells.set_column(at, self.image, paths))
+    def paths(self, column: str) -> pa.ChunkedArray:
+        return self.cells[column].cast(pa.large_string()).fill_null("")
+
+    def naming(self, paths: pa.ChunkedArray, column: str = "") -> Table:
+        """With these in that column, or else in the one that names the samples."""
+        name = column or self.image
+        return replace(self, cells=self.cells.set_column(self.cells.column_names.index(name), name, paths))
 
 
 def plain(name: str) -> str:
@@ -74,12 +79,18 @@ def _is_path(cell: str, names: Names) -> bool:
     return bool(names.has([cell], 1 + bool(re.search(r"[/\\]", cell)))[0])
 
 
+def columns_of_paths(columns: dict[str, list[str]]) -> list[str]:
+    """Among a table's first cells by column, those that mostly end as an image's name does."""
+    filled = {name: own for name, cells in columns.items() if (own := list(filter(None, cells)))}
+    return [name for name, cells in filled.items() if 2 * sum(map(bool, map(PATH.search, cells))) >= len(cells)]
+
+
 def image_column(columns: dict[str, list[str]], names: Names, asked: str | None, place: str) -> str | None:
     """Among a table's first cells by column, the one that names samples. None if none does."""
     if asked:
         return find_column(list(columns), asked, place, "--image-column")
     filled = {name: own for name, cells in columns.items() if (own := list(filter(None, cells)))}
-    paths = [name for name, cells in filled.items() if 2 * sum(map(bool, map(PATH.search, cells))) >= len(cells)]
+    paths = columns_of_paths(columns)
     likely = [name for name in paths if not filled[name][0].startswith("http")] or paths
     if len(likely) > 1:  # A caption may end in a file's name.
         likely = [name for name in likely if " " not in filled[name][0] or _is_path(filled[name][0], names)]
@@ -95,5 +106,6 @@ def image_column(columns: dict[str, list[str]], names: Names, asked: str | None,
             likely = likely[:1]
     if len(likely) > 1:
         options = [Layout(image_column=name.removeprefix("column_")) for name in likely]
+        options += [Layout(images=likely)] * (likely == paths)
         raise Unclear(f"In {place}, the columns {' and '.join(likely)} all name images.", options=options)
     return likely[0] if likely else None

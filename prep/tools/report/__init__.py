@@ -7,6 +7,7 @@ import jinja2
 import msgspec
 import numpy as np
 
+from prep.fields import Image
 from prep.format import names
 from prep.format.figures import image_figures
 from prep.format.manifest import own_file, read_splits
@@ -15,7 +16,7 @@ from prep.format.summary import summary_facts
 from prep.load.dataset import Dataset
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.tools import findings
-from prep.tools.report.samples import before_and_after, contact_sheet
+from prep.tools.report.samples import before_and_after, contact_sheet, first_picture, look_of
 
 _LISTED = 20
 _MOST_BARS = 40
@@ -29,12 +30,18 @@ def report_page(output: str) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters["n"] = "{:,}".format
+    pages.filters |= {"n": "{:,}".format, "end": _end}
+    pages.globals["picture"] = lambda split, row: first_picture(sets[split][0], row["row"])
     return pages.get_template("page.html").render(
         uri=root.uri,
         sets=[_section(name, *own, len(sets)) for name, own in sets.items()],
         leaks=findings.leaks(sets, max(1, 2 * _LISTED // len(sets))),
     )
+
+
+def _end(key: str, most: int = 300) -> str:
+    """Keys differ at their ends."""
+    return key if len(key) <= most else f"…{key[1 - most :]}"
 
 
 def _section(name: str, data: Dataset, hashes: RowHashes, share: int) -> dict[str, Any]:
@@ -46,6 +53,7 @@ def _section(name: str, data: Dataset, hashes: RowHashes, share: int) -> dict[st
         "name": name,
         "manifest": manifest,
         "facts": summary_facts(manifest),
+        "look": look_of(data),
         "sheet": contact_sheet(data, share),
         "compared": before_and_after(data),
         "images": image_figures(manifest.figures),
@@ -81,8 +89,9 @@ def _loading(data: Dataset) -> str:
     uri, kind = repr(data.uri), data.manifest.recipe["kind"]
     longest = max((steps for shard in data.manifest.shards for steps in shard.counts.get("steps", ())), default=1)
     sample = _SAMPLING.get(kind, "").format(min(40, longest))
+    crop = ", crop=prep.RandomResizedCrop(224)" * any(isinstance(c, Image) and c.varies for c in data.manifest.columns)
     return (
-        f'loader = prep.Loader({uri}, batch_size=32, device="cuda"{sample})\n'
+        f'loader = prep.Loader({uri}, batch_size=32, device="cuda"{sample}{crop})\n'
         f"data = prep.Dataset({uri})\n"
-        f'rows = ray.data.read_parquet({uri}, shuffle="files").map_batches(prep.decoder({uri}))'
+        f'rows = ray.data.read_parquet({uri}, shuffle="files").map_batches(prep.decoder({uri}{crop}))'
     )

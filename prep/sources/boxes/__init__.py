@@ -1,0 +1,1 @@
+"""Images with bounding boxes: a file for each format of annotations."""
