@@ -35,6 +35,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 # FFCV compiles against Debian's libopencv-dev, libturbojpeg0-dev and pkg-config.
+# PyPI's torchvision imports only beside PyPI's torch, which is the CUDA build. That and DALI run without a GPU.
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt

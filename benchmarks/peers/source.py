@@ -26,6 +26,14 @@ def _opencv() -> tuple[Any, Any]:
     return cv2, simplejpeg
 
 
+def decoded(path: str, library: str) -> Any:
+    """An RGB image at its own size: Pillow's for pillow, and otherwise an array from simplejpeg."""
+    if library == "pillow":
+        return _pillow().open(path)
+    with open(path, "rb", buffering=0) as file:
+        return _opencv()[1].decode_jpeg(file.read())
+
+
 def resized(path: str, width: int = 96, height: int = 112, draft: bool = False) -> Any:
     """A Pillow image, by Pillow's bicubic filter. `draft` lets the decoder shrink it first."""
     image = _pillow().open(path)
