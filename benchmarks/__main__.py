@@ -17,7 +17,17 @@ import tyro
 from benchmarks.harness import Bench, Row, Unavailable
 
 Suite = Literal[
-    "glint", "packed", "planning", "loading", "gpu", "cluster", "images", "beyond_images", "estimates", "matrix"
+    "glint",
+    "packed",
+    "planning",
+    "loading",
+    "gpu",
+    "cluster",
+    "images",
+    "recipes",
+    "beyond_images",
+    "estimates",
+    "matrix",
 ]
 
 
@@ -29,6 +39,7 @@ def main(
     scale: float = 1.0,
     repeats: int = 3,
     keep: bool = False,
+    photos: Path | None = None,
 ) -> None:
     """Measure prep beside its peers, on data that is made here.
 
@@ -39,6 +50,8 @@ def main(
         scale: Shrinks or grows the inputs. Targets are for 1.
         repeats: Runs of each contender. The median counts.
         keep: Leave the inputs for later runs. The largest are removed even so.
+        photos: A folder of real JPEG photos, from which `recipes` and the crops of `gpu` make their input. A few
+            dozen will do. Without it they make up photos, and their rows say so.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Each of the usual 8 takes a second to start, on every pass.
@@ -53,7 +66,7 @@ def main(
         print(f"\n## {suite}\n\n{module.__doc__.strip()}\n")
         start, last = time.perf_counter(), None
         with nullcontext(data) if keep else TemporaryDirectory(dir=data) as folder:
-            for line in _lines(module, only, Bench(Path(folder), scale, repeats)):
+            for line in _lines(module, only, Bench(Path(folder), scale, repeats, photos)):
                 if isinstance(line, Row) and not isinstance(last, Row):
                     print("| Measure | Result | Target | Measured |\n|---|---|---|---|")
                 print(last := line, flush=True)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import socket
 import statistics
@@ -36,6 +37,8 @@ class Bench:
     data: Path
     scale: float
     repeats: int
+    photos: Path | None = None
+    """A folder of real photos, for the suites that can use them."""
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.scale))
@@ -160,7 +163,12 @@ def peer(script: str, *arguments: object, **options: Any) -> Run:
     python = Path(os.environ.get("PEERS_PYTHON") or ROOT / ".venv-peers/bin/python")
     if not python.exists():
         raise Unavailable("the peers are not installed: run `make peers`")
-    return run(python, ROOT / "benchmarks/peers" / script, *arguments, **options)
+    try:
+        return run(python, ROOT / "benchmarks/peers" / script, *arguments, **options)
+    except RuntimeError as error:
+        if missing := re.search(r"ModuleNotFoundError: No module named '(.+)'$", str(error)):
+            raise Unavailable(f"the peers lack {missing[1]}: run `make peers`") from None
+        raise
 
 
 def _certificate(folder: Path) -> str:

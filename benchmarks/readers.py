@@ -1,4 +1,4 @@
-"""Ways to read faces for training, each run as a process of its own. The last line printed is JSON."""
+"""Ways to read images for training, each run as a process of its own. The last line printed is JSON."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from benchmarks.peers.source import resized, samples
 from benchmarks.peers.timing import rate
 
 BATCH = 256
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _FASTEST = {"persistent_workers": True, "multiprocessing_context": "fork"}
 
 
@@ -55,6 +56,27 @@ def flipped_floats(uri: str) -> float:
 def loader(uri: str, resident: str = "") -> float:
     batches = prep.Loader(uri, BATCH, dtype=torch.uint8, resident=bool(resident))
     return rate(lambda: (len(batch["label"]) for batch in batches))
+
+
+def _crops(uri: str, column: str, **options: Any) -> float:
+    batches = prep.Loader(uri, BATCH, **options)
+    return rate(lambda: (len(batch[column]) for batch in batches))
+
+
+def random_crops(uri: str) -> float:
+    return _crops(uri, "image", crop=prep.RandomResizedCrop(224), flip=True, dtype=torch.uint8)
+
+
+def normalised_crops(uri: str) -> float:
+    return _crops(uri, "image", crop=prep.RandomResizedCrop(224), flip=True, **IMAGENET)
+
+
+def centre_crops(uri: str) -> float:
+    return _crops(uri, "image", crop=prep.CenterCrop(224, resize=256), shuffle=False, dtype=torch.uint8)
+
+
+def masked_crops(uri: str) -> float:
+    return _crops(uri, "mask", crop=prep.RandomResizedCrop(224), flip=True, dtype=torch.uint8)
 
 
 def augment(sample: dict[str, Any]) -> dict[str, Any]:

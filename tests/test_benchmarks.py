@@ -1,15 +1,18 @@
 """That the benchmarks compare what they say they do. Nothing here is timed."""
 
+import io
 import sys
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image, JpegImagePlugin
 from support import ROOT, build
 
 import prep
 
 sys.path.append(str(ROOT))
-from benchmarks import chart, harness, readers
+from benchmarks import chart, harness, made, photo_sets, readers
 
 
 def test_resizing_on_the_fly_gives_what_the_loader_gives(faces, out):
@@ -42,3 +45,38 @@ def test_a_panel_puts_the_strongest_peer_first_and_refuses_rows_of_other_races()
     assert list(chart.bars(page(one=4000, three=4000), peers).items()) == [("prep", 4000), ("B", 5000), ("A", 3000)]
     with pytest.raises(ValueError, match="not of one race"):
         chart.bars(page(one=4000, three=9000), peers)
+
+
+def test_a_photos_variants_are_distinct_and_keep_its_size_and_compression(tmp_path):
+    ((_, data),) = made.photos(1, 200, 150)
+    Image.open(io.BytesIO(data)).save(path := tmp_path / "a.jpg", quality=96, subsampling="4:4:4")
+    photo, files = Image.open(path), list(photo_sets.variants(path, 50))
+    assert len(set(files)) == 50
+    for file in files:
+        image = Image.open(io.BytesIO(file))
+        assert (image.size, image.quantization) == (photo.size, photo.quantization)
+        assert JpegImagePlugin.get_sampling(image) == JpegImagePlugin.get_sampling(photo)
+        assert len(file) == pytest.approx(path.stat().st_size, rel=0.05)
+
+
+def test_a_large_photo_is_no_more_work_than_two_usual_ones(tmp_path):
+    for number, side in enumerate((64, 64, 64, 640)):
+        Image.new("RGB", (side, side)).save(tmp_path / f"{number}.JPEG")
+    Image.new("L", (32, 32)).save(tmp_path / "grey.jpg")
+    sides = [Image.open(io.BytesIO(data)).width for _, data in photo_sets.multiplied(tmp_path, 302)]
+    assert (len(sides), sides.count(64), sides.count(640)) == (302, 300, 2)
+
+
+def test_made_up_masks_have_as_many_edges_as_real_ones():
+    edges = [np.count_nonzero(np.diff(photo_sets.mask(640, 480, seed))) / 480 for seed in range(20)]
+    assert 5 < np.mean(edges) < 7
+
+
+def test_a_peer_that_is_not_installed_is_unavailable_but_one_that_fails_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEERS_PYTHON", sys.executable)
+    (script := tmp_path / "peer.py").write_text("import no_such_peer")
+    with pytest.raises(harness.Unavailable, match="lack no_such_peer"):
+        harness.peer(str(script))
+    script.write_text("1 / 0")
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        harness.peer(str(script))
