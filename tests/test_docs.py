@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.io.wavfile
 import torch
+from scenes import coco, segmented
 from support import ROOT, build, python, write
 from test_episodes import play
 from test_points import sphere, text
@@ -45,6 +46,8 @@ def run_page(page, blocks, faces, images, tmp_path):
     play(data / "play")
     write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
     write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9), "no/4.wav": wav(999)})
+    write(data / "scenes", segmented(range(9)))
+    write(data / "objects", coco(range(9)))
     if page in READERS:
         build(faces, out / "faces", width=96, height=112)
         build(faces, out / "small", encoding="jpeg")

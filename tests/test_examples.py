@@ -14,6 +14,7 @@ import psutil
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scenes import segmented
 from support import ROOT, SMALL, build, encoded, finish, python, start, start_in_terminal, write
 from test_containers import idx
 
@@ -160,3 +161,27 @@ def test_cyclegan(images, tmp_path, out):
     assert losses(finish(jobs[0]))[-1] < losses(before)[0] and finish(jobs[1])
     resumed, unbroken = (torch.load(tmp_path / name)["into"] for name in ("a.pt", "b.pt"))
     assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)
+
+
+def test_a_classifier_learns_from_growing_crops_and_resumes(tmp_path):
+    random, files = np.random.default_rng(0), {}
+    for number in range(150):
+        tint = random.integers(0, 130, (*random.integers(70, 120, 2), 3), np.uint8)
+        tint[..., number % 3] += 120
+        files[f"{'val' if number < 30 else 'train'}/{'rgb'[number % 3]}/{number}.jpg"] = encoded(tint, "JPEG")
+    python(JOBS / "preprocess_imagenet.py", "--input", write(tmp_path / "in", files), "--output", tmp_path / "out")
+    flags = ["--data", tmp_path / "out", "--device", "cpu", "--checkpoint", tmp_path / "saved.pt", "--width", 8]
+    flags += ["--batch-size", 8, "--first-size", 32, "--size", 64, "--epochs", 5]
+    before = interrupted(JOBS / "train_imagenet.py", *flags, after="epoch 0 at 32 pixels")
+    after = python(JOBS / "train_imagenet.py", *flags, env=ONE_THREAD)
+    assert "The same command resumes" in before and "epoch 0" not in after
+    assert re.search(r"epoch 4 at 64 pixels: 15 steps, loss \S+ accuracy (100|9\d)", after)
+
+
+def test_a_small_model_learns_to_segment(tmp_path):
+    files = segmented(range(48), "images/train/{}.png", "masks/train/{}.png")
+    files |= segmented(range(48, 56), "images/val/{}.png", "masks/val/{}.png")
+    python(JOBS / "preprocess_segmentation.py", "--input", write(tmp_path / "in", files), "--output", tmp_path / "out")
+    flags = ["--classes", 4, "--device", "cpu", "--epochs", 12, "--batch-size", 4, "--size", 48, "--width", 8]
+    said = python(JOBS / "train_segmentation.py", "--data", tmp_path / "out", *flags, env=ONE_THREAD)
+    assert float(re.search(r"mean IoU ([\d.]+)", said)[1]) > 80

@@ -38,8 +38,8 @@ class ImageRows:
 
     def convert(self, record: Picture | Scene, measure: bool) -> Row:
         try:
-            if isinstance(record, Scene):
-                return self._scene(record, measure)
+            if isinstance(record, Scene) or self._kernel.roles.masks:
+                return self._scene(record if isinstance(record, Scene) else Scene([record]), measure)
             first = self._decoded(record)
             if self._asked.halves:
                 return self._halves(first, measure)
@@ -104,6 +104,10 @@ class ImageRows:
 
     def _scene(self, scene: Scene, measure: bool) -> Row:
         first, roles = self._decoded(scene.images[0]), self._kernel.roles
+        if len(scene.masks) < len(roles.masks):
+            raise Reject(f"no {roles.masks[-1]}")
+        if len(scene.masks) > len(roles.masks):
+            raise Unusable("it has a mask, and the first files of its split have none. Leave those out with --exclude.")
         size = self._size_for(source := first.upright_size)
         row, placement = [self._stored(scene.images[0], first, size, measure)], place(source, size, self._asked.fit)
         for name, data in zip(roles.images[1:], scene.images[1:], strict=True):

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.records import Content
 from prep.sources.companions import Companions, cell_of
 from prep.sources.input import Input
 from prep.sources.parts import with_parts
@@ -26,15 +25,19 @@ def _use(input: Input, chosen: Sequence[Selector]) -> None:
     input.choices.use(**{name: own for name, own in (("images", layout.images), ("masks", masks)) if own})
 
 
-def with_file_columns(input: Input, result: ScanResult, detail: str, columns: Sequence[str]) -> ScanResult:
-    """For rows that have several `columns` of files. `detail` says which one of them the source reads."""
+def with_file_columns(
+    input: Input, result: ScanResult, detail: str, pictures: Sequence[str], binary: Sequence[str]
+) -> ScanResult:
+    """`detail` says which column the source reads. `binary` are its other columns of files, and `pictures` all
+    those that hold images.
+    """
     samples = result.samples
-    chosen = column_selectors(input, columns)
+    chosen = column_selectors(input, pictures)
     first = samples.details[detail][0].as_py() if len(samples) else None
     others = [own for own in chosen if own.where != first]
-    if dropped := [name for name in columns if name != first and all(name != own.where for own in others)]:
+    if dropped := [name for name in binary if all(name != own.where for own in others)]:
         kind = "feature" if detail == "feature" else "column"
-        hint = " --images and --masks keep such files." * (input.accepts.content is Content.PICTURE)
+        hint = " --images and --masks keep such files." * bool(set(dropped) & set(pictures))
         input.choices.note(f"Dropped the binary {kind}{'s' * (len(dropped) > 1)} {', '.join(dropped)}.{hint}")
     if not others or not len(samples):
         return result

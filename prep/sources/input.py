@@ -285,3 +285,9 @@ def named(listing: pa.Table, pattern: str) -> pa.Table:
 
 def without_repeats(listing: pa.Table) -> pa.Table:
     return listing.take(np.unique(listing["file"].combine_chunks().dictionary_encode().indices, return_index=True)[1])
+
+
+def is_image_file(value: object) -> bool:
+    """For a cell that has no name to go by."""
+    starts = b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*"
+    return isinstance(value, bytes) and value.startswith(starts)

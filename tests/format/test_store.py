@@ -38,7 +38,7 @@ def users_pixels(path):
 def test_raw_holds_the_users_pixels(faces, out):
     for key, image in by_key(build(faces, out, width=96, height=112), "image").items():
         assert image == users_pixels(faces / key).tobytes()
-    assert pq.read_schema(shards(out)[0]).types == [pa.binary(96 * 112 * 3), pa.int64(), pa.string()]
+    assert pq.read_schema(shards(out)[0]).types == [pa.binary(96 * 112 * 3), *[pa.int64()] * 3, pa.string()]
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -136,7 +136,7 @@ def test_every_sample_is_dealt_once(count, rows, seed, block):
 
 def test_shards_are_sized_in_bytes():
     for side, count in ((96, 17_000_000), (1024, 100_000)):
-        size = batch_rows(packed(count, 800), prep.Images(width=side, height=side)) * side * side * 3
+        size = batch_rows(packed(count, 800), prep.Images(width=side, height=side).resolve(iter(()))) * side * side * 3
         assert 120e6 < size < 140e6
 
 

@@ -105,12 +105,12 @@ def test_too_many_pixels_are_refused_from_the_header():
     assert reason(b"P6 25000 25000 255 ") == reason(b"P6 95000 95000 255 ") == "too many pixels"
 
 
-@pytest.mark.parametrize("name", ["_flatten", "_upright", "_scale_colour_key", "_check_size", "orientation"])
+@pytest.mark.parametrize("name", ["_flatten", "upright", "_scale_colour_key", "_check_size", "orientation"])
 @pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError])
 def test_a_bug_in_decoding_is_not_a_reject(name, bug):
     with mock.patch(f"prep.ops.decode.{name}", side_effect=bug), pytest.raises(bug):
         seen(encoded(noise(8, 8, 3)))
-    if name in ("_flatten", "_upright"):
+    if name in ("_flatten", "upright"):
         with mock.patch(f"prep.ops.decode.{name}", side_effect=[bug, None]), pytest.raises(bug):
             seen(encoded(noise(8, 8, 3), "JPEG"), channels=1)
 

@@ -28,8 +28,8 @@ def table(header, *cells):
         ("case-twins", pictures(["Cat/1.png", "cat/2.png"]), "", "'Cat' and 'cat'", 2),
         ("split-as-class", pictures(["bus/1.png", "car/1.png", "train/1.png"]), "", "'train' is named like a split", 3),
         ("split-as-class", pictures(["train/1.png", "val/1.png"]), "--pattern '{label}/*'", "named like a split", 2),
-        ("masks", pictures(["images/1.png", "masks/1.png"]), "", "masks lies beside images", 2),
-        ("masks", pictures(["1.png", "1_mask.png", "2.png", "2_mask.png"]), "", "may be masks", 4),
+        ("masks", pictures(["images/1.png", "masks/2.png"]), "", "masks lies beside images", 2),
+        ("masks", pictures(["1.png", "1_mask.png", "2.png", "2_mask.png"]), "--masks", "may be masks", 4),
         ("unique-labels", TWELVE | table("path,label", *range(12)), "", "its own class", 12),
         ("mixed-labels", TWELVE | table("path,label", *"01201201201l"), "", "numbers, but also 'l'", 12),
         ("unlabelled", TWELVE | table("path,label", *["a", "b", "N/A"] * 4), "", "4 of 12 rows have no label", 12),
@@ -49,9 +49,9 @@ def table(header, *cells):
         ),
         (
             "several-images",
-            {"s.tar": as_tar(pictures(f"{i}.{s}.png" for i in "12" for s in ("left", "right")))},
+            {"s.tar": as_tar(pictures(f"{i}.{s}.png" for i in "12" for s in ("0", "1")))},
             "",
-            "left",
+            "several images",
             4,
         ),
         ("passed-over", TWELVE | table("path,label", "a", "b"), "", "10 of 12 samples", 2),
@@ -73,7 +73,7 @@ def test_each_check_stops_the_job_until_it_is_allowed(tmp_path, check, files, fl
 
 def test_masks_are_offered_to_be_left_out(tmp_path):
     command = Command(tmp_path, pictures(f"{s}/{kind}/1.png" for s in ("train", "val") for kind in ("images", "masks")))
-    assert command.advised("--exclude masks").splits == {"train": [None], "val": [None]}
+    assert command.advised("--exclude masks", "--masks").splits == {"train": [None], "val": [None]}
 
 
 def test_classes_that_only_sound_suspicious_pass(tmp_path):

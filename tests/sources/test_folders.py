@@ -67,7 +67,7 @@ def test_links_are_followed_but_not_in_loops_and_a_dead_one_is_a_reject(tmp_path
 
 def test_a_flat_folder_has_no_labels(tmp_path, out):
     build(tree(tmp_path, "1.png", "2.png"), out)
-    assert pq.read_table(out).column_names == ["image", "key"]
+    assert pq.read_table(out).column_names == ["image", "source_height", "source_width", "key"]
     assert prep.Dataset(out).classes == []
 
 
@@ -100,7 +100,7 @@ def test_splits_share_one_class_list(tmp_path, out):
     )
     assert by_key(out / "val") == {"val/a/4.png": 0, "val/c/5.png": 2}
     assert prep.Dataset(out / "val").classes == prep.Dataset(out / "train").classes == ["a", "b", "c"]
-    assert pq.read_table(out / "test").column_names == ["image", "key"]
+    assert pq.read_table(out / "test").column_names == ["image", "source_height", "source_width", "key"]
     with pytest.raises(prep.PrepError, match="the splits test, train, val"):
         prep.Dataset(out)
     with pytest.raises(Exception, match="CHOOSE-A-SPLIT"):
@@ -153,11 +153,9 @@ def test_classes_from_reuses_a_list_and_refuses_strangers(tmp_path, out):
         build(tree(tmp_path / "3", "z/9.png"), tmp_path / "z", classes_from=out)
 
 
-def test_with_no_size_the_images_must_agree(tmp_path, out):
+def test_with_no_size_the_first_readable_image_gives_it(tmp_path, out):
     source = write(tmp_path / "in", {"0.png": b"bad", "1.png": swatch(1, (5, 7)), "2.png": swatch(2, (5, 7))})
     assert prep.Dataset(build(source, out, max_rejects=1))[0]["image"].shape == (7, 5, 3)
-    with pytest.raises(prep.PrepError, match=r"3\.png: it is 8x8, but the first image is 5x7.*--width"):
-        build(write(source, {"3.png": swatch(3)}), out, overwrite=True)
 
 
 def test_real_faces(real, out):

@@ -79,6 +79,7 @@ def test_other_columns_are_carried_and_names_become_classes(source, out):
     text = f'file,breed,age,weight,key,zip\n{A},pug,3,1.5,k1,007\n"{B}",akita,4,,k2,100\n{C},pug,5,2,k3,200\n'
     build(write(source, {"l.csv": text}) / "l.csv", out, label_column="Breed", order="source")
     first, second, _ = ({name: value for name, value in row.items() if name != "image"} for row in rows(out))
+    assert (first.pop("source_height"), first.pop("source_width")) == (8, 8)
     assert first == {"label": 1, "age": 3, "weight": 1.5, "source_key": "k1", "zip": "007", "key": A}
     assert second["weight"] != second["weight"] and prep.Dataset(out).classes == ["akita", "pug"]
     (batch,) = prep.Loader(out, 3, shuffle=False, columns=["age", "zip"])
@@ -102,7 +103,7 @@ def test_a_missing_file_or_label_is_a_reject(source, out):
         (f"path;label\n{A};1,234\n", "thousands or decimals"),
         (f"path,label\n{A},Cat\n{C},cat\n", "'Cat' and 'cat'"),
         (f'path,label\n{A},1\n"{B}",2\n{C},l\n', "numbers, but also 'l'"),
-        (f"image,mask\n{A},{C}\n", "--image-column"),
+        (f"image,other\n{A},{C}\n", "--image-column"),
         ("path,label\nother.jpg,1\n", "None of the files"),
     ],
 )

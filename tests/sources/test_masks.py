@@ -255,7 +255,18 @@ def test_real_masks(real, tmp_path):
         ("grey/val2017", "masks/val2017", 1),
         ("palette", "coco/SegmentationClass", 3),
     ):
-        assert len(data := prep.Dataset(tmp_path / out)) == count
+        data = prep.Dataset(tmp_path / out)
+        assert len(data) == count
         for row in data:
             name = row["key"].rpartition("/")[2].replace(".jpg", ".png")
             assert np.array_equal(row["mask"], Image.open(real / "detection" / folder / name))
+
+
+def test_a_split_of_parquet_whose_masks_are_empty_has_none(tmp_path, out, either_way):
+    (tmp_path / "in").mkdir()
+    for split in ("train", "test"):
+        masks = pa.array([encoded(scene(n)[1]) if split == "train" else None for n in SIX], pa.binary())
+        table = pa.table({"image": [encoded(scene(n)[0]) for n in SIX], "annotation": masks})
+        pq.write_table(table, tmp_path / f"in/{split}.parquet")
+    check(build(tmp_path / "in", out) / "train")
+    assert "mask" not in prep.Dataset(out / "test").columns

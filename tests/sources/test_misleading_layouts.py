@@ -81,12 +81,12 @@ def test_it_is_read_rightly(tmp_path, files, splits):
             {"": [{"red", "hat"}, {"red", "shoe"}]},
         ),
         (
-            pictures(["train/1.png", "test/2.png", "train_masks/1.png"]),
+            pictures(["train/1.png", "test/2.png", "train_masks/rle.png"]),
             "--exclude train_masks",
             {"train": [None], "test": [None]},
         ),
         (
-            pictures(f"{name}/{name}{end}/1.png" for name in CAT_DOG for end in ("", " GT")),
+            pictures(f"{name}/{name}{end}/{len(end)}.png" for name in CAT_DOG for end in ("", " GT")),
             "--exclude",
             {"": CAT_DOG},
         ),

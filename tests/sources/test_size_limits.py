@@ -98,7 +98,7 @@ def test_threads_take_turns_with_large_images_even_after_a_reject(monkeypatch):
         return fit(*arguments)
 
     def work(_):
-        convert = prep.Images(width=4, height=4, color="rgb").converter(Counter())
+        convert = prep.Images(width=4, height=4, color="rgb").resolve(iter(())).converter(Counter())
         with pytest.raises(prep.Reject):
             convert(swatch(1)[:45], False)
         convert(swatch(1), False)
@@ -112,7 +112,7 @@ def test_threads_take_turns_with_large_images_even_after_a_reject(monkeypatch):
 def test_a_row_that_no_worker_could_hold_is_refused(tmp_path, out, monkeypatch):
     with pytest.raises(prep.PrepError, match="16384x16384 takes 805,306,368 bytes"):
         build(write(tmp_path / "in", {"0.png": swatch(1)}), out, width=16384, height=16384)
-    assert not prep.Images(width=16384, height=16384, color="grey").threaded
+    assert not prep.Images(width=16384, height=16384, color="grey").resolve(iter(())).threaded
     monkeypatch.setattr("prep.kernels.episodes.MAX_ROW_BYTES", 99)
     with pytest.raises(prep.PrepError, match=r"0\.npz: it would take over"):
         build(write(tmp_path / "play", {"0.npz": npz({"obs": np.ones(25)})}), out, prep.Episodes())

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import simplejpeg
 from PIL import Image
+from scenes import coco, scene, segmented
 from support import SMALL, build, encoded, noise, opened, swatch, write
 from test_cli import fails, inspected
 from test_dry_run import KINDS
@@ -139,3 +140,28 @@ def test_columns_named_pair_and_fold_do_not_hide_duplicates(tmp_path, out, capsy
     capsys.readouterr()
     main(["inspect", str(out), "--json"])
     assert [found["copies"] for found in json.loads(capsys.readouterr().out)["duplicate_sets"]] == [2]
+
+
+def pictures_after(page, heading):
+    section = page.partition(heading)[2].partition("<h3>")[0]
+    return [np.asarray(opened(base64.b64decode(own)), int) for own in re.findall(r'base64,([^"]*)', section)]
+
+
+def test_masks_and_boxes_are_drawn_where_they_are(tmp_path, out):
+    files = coco([0], size=(96, 96)) | segmented([0], size=(96, 96)) | {"images/0.png": swatch(0, (96, 96))}
+    (drawn,) = pictures_after(report(build(write(tmp_path / "in", files), out), tmp_path / "r.html"), "Stored samples")
+    ((_, (x1, y1, x2, y2)),) = scene(0, (96, 96))[2]
+    assert drawn[4 * y2 - 8, 2 * (x1 + x2)].max() in range(90, 150)  # The mask's tint.
+    assert drawn[4 * y2, 2 * (x1 + x2)].sum() > 1.3 * drawn[4 * y2 - 8, 2 * (x1 + x2)].sum()  # The box's line.
+    assert drawn[-5, -5].max() < 5
+
+
+def test_duplicates_and_leaks_have_their_pictures(messy, tmp_path):
+    page = report(messy, tmp_path / "report.html")
+    assert [own.mean() for own in pictures_after(page, "Leak: 1")[:1]] == [20]
+    assert [own.mean() for own in pictures_after(page.partition("<h2>train")[2], "Exact duplicates")] == [10]
+
+
+def test_a_long_key_keeps_its_end(tmp_path, out):
+    build(write(tmp_path / "in", {"deep/" * 80 + "the-end.png": swatch(1)}), out, layout="flat")
+    assert "<bdi>…" in (page := report(out, tmp_path / "report.html")) and "the-end.png</bdi>" in page

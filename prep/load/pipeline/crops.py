@@ -63,9 +63,7 @@ class Crop:
     def _whole(self, name: str, wanted: str, counts: Sequence[int], least: int, most: int) -> tuple[int, ...]:
         value = getattr(self, name)
         numbers = list(value) if isinstance(value, Sequence) or np.ndim(value) else [value]
-        if len(numbers) not in counts or not all(
-            isinstance(own, int | np.integer) and not isinstance(own, bool) and least <= own <= most for own in numbers
-        ):
+        if len(numbers) not in counts or not all(_is_whole(own) and least <= own <= most for own in numbers):
             raise self._wrong(name, f"{wanted}, in whole numbers from {least:,} to {most:,}")
         return tuple(map(int, numbers))
 
@@ -232,12 +230,16 @@ def as_crop(crop: AnyCrop) -> Crop:
     if isinstance(crop, Crop):
         return crop
     sides = crop if isinstance(crop, Mapping) else {"width": crop, "height": crop}
-    if set(sides) != {"width", "height"} or not all(isinstance(side, int | np.integer) for side in sides.values()):
+    if set(sides) != {"width", "height"} or not all(map(_is_whole, sides.values())):
         raise PrepError(
             f"crop can't be {crop!r:.80}. Give one side, as in 224, dict(width=96, height=112), or one of "
             "prep.RandomResizedCrop(224), prep.RandomCrop(32, padding=4) and prep.CenterCrop(224, resize=256)."
         )
     return RandomCrop((sides["height"], sides["width"]))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _anywhere(spare: Numbers, uniform: Uniform) -> Numbers:

@@ -18,7 +18,7 @@ from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split, with_stated_tables
 from prep.sources.detect.splits import apart, family
 from prep.sources.formats.parquet_schema import class_names, explained, holds_files
-from prep.sources.input import File, Input, named
+from prep.sources.input import File, Input, is_image_file, named
 from prep.sources.layout import Layout, Unclear
 from prep.sources.presets.hugging_face import stated_patterns
 from prep.sources.ranges import MAX_RECORD_BYTES, too_large
@@ -32,6 +32,7 @@ from prep.storage.folder import Folder, check_version
 _BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
 """A large row group is shared by a few tasks. Each must read past the rows of those before it, so not by many."""
 
+_LOOKED_AT = 8
 _BATCH_ROWS = 256
 """A dictionary stores equal images once, so their mean stored size does not bound a batch."""
 
@@ -59,9 +60,16 @@ def with_files(input: Input, files: pa.Table) -> pa.Table:
     return files.filter(pa.array(holds, pa.bool_()))
 
 
-def _image_column(input: Input, schema: pa.Schema, place: str) -> str:
+def _picture_columns(parquet: pq.ParquetFile) -> list[str]:
+    """Of several columns of files, those whose first cells hold an image."""
+    names = [field.name for field in parquet.schema_arrow if holds_files(field.type)]
+    first = next(parquet.iter_batches(_LOOKED_AT, columns=names), None) if len(names) > 1 else None
+    return [name for name in names if first and any(is_image_file(_file(cell)) for cell in first[name])]
+
+
+def _image_column(input: Input, schema: pa.Schema, pictures: list[str], place: str) -> str:
     names = [field.name for field in schema if holds_files(field.type)]
-    asked, companions = first_image(input, names)
+    asked, companions = first_image(input, pictures)
     names = [name for name in names if name not in companions]
     if asked and (chosen := columns_named(schema.names, asked)) and chosen[0] in names:
         return chosen[0]
@@ -78,8 +86,8 @@ def _image_column(input: Input, schema: pa.Schema, place: str) -> str:
 
 def _rows(input: Input, file: File) -> Contents:
     with _opened(input.folder, file.name) as parquet:
-        schema = parquet.schema_arrow
-        image = _image_column(input, schema, f"{input.folder.uri}/{file.name}")
+        schema, pictures = parquet.schema_arrow, _picture_columns(parquet)
+        image = _image_column(input, schema, pictures, f"{input.folder.uri}/{file.name}")
         others = parquet.read([field.name for field in schema if not holds_files(field.type)])
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         counts = np.array([group.num_rows for group in groups], np.int64)
@@ -99,7 +107,13 @@ def _rows(input: Input, file: File) -> Contents:
     samples = Samples.packed(file, rows, sizes[group] // counts[group], rows, **places)
     cells = {name: others[name] for name in others.column_names}
     dropped = [field.name for field in schema if holds_files(field.type) and field.name != image]
-    facts = {"image": image, "dropped": dropped, "names": schema.names, "classes": class_names(schema)}
+    facts = {
+        "image": image,
+        "dropped": dropped,
+        "pictures": pictures,
+        "names": schema.names,
+        "classes": class_names(schema),
+    }
     return Contents(replace(samples, cells=cells, blocks=pa.chunked_array([np.cumsum(begins)])), facts)
 
 
@@ -116,7 +130,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
         rows, classes = _with_one_list(input, rows, {name: facts[name]["classes"] for name in names})
         header = Header(input.uri, tuple(dict.fromkeys([*first["names"], *rows.cells])), classes=classes)
         return with_file_columns(
-            input, ScanResult(rows, own, header=header), "column", [first["image"], *first["dropped"]]
+            input, ScanResult(rows, own, header=header), "column", first["pictures"], first["dropped"]
         )
 
     splits = each_split(input, files, scan, stated_patterns(input, files))

@@ -142,7 +142,3 @@ def unwrapped(data: bytes) -> bytes | NDArray[Any]:
         return np.frombuffer(tensor.content, _DTYPES[tensor.dtype]).reshape([dim.size for dim in tensor.shape.dim])
     except ValueError:
         return data
-
-
-def is_image_file(value: object) -> bool:
-    return isinstance(value, bytes) and value.startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM"))

@@ -14,8 +14,8 @@ from prep.records import Content, Picture
 from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
-from prep.sources.formats.tf_example import Feature, is_image_file, unwrapped
-from prep.sources.input import File, Input, named, select
+from prep.sources.formats.tf_example import Feature, unwrapped
+from prep.sources.input import File, Input, is_image_file, named, select
 from prep.sources.layout import Layout, Unclear
 from prep.sources.samples import Contents, Samples
 from prep.sources.selectors import first_image
@@ -91,7 +91,7 @@ def _plain(feature: Feature) -> object:
 
 
 def _examples(input: Input, file: File) -> Contents:
-    place, image, dropped = f"{input.folder.uri}/{file.name}", "", []
+    place, image, dropped, pictures = f"{input.folder.uri}/{file.name}", "", [], []
     choose = _image_feature if input.accepts.content is Content.PICTURE else _file_feature
     offsets, sizes = [], []
     rows: list[dict[str, object] | None] = []
@@ -104,7 +104,8 @@ def _examples(input: Input, file: File) -> Contents:
             rows.append(None)
             continue
         if not image:
-            asked, companions = first_image(input, [name for name, own in sorted(features.items()) if _is_image(own)])
+            pictures = [name for name, own in sorted(features.items()) if _is_image(own)]
+            asked, companions = first_image(input, pictures)
             others = {name: own for name, own in features.items() if name not in companions}
             image = find_column(list(features), asked, place, "--image-column") if asked else choose(others, place)
             dropped = [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]
@@ -117,7 +118,7 @@ def _examples(input: Input, file: File) -> Contents:
     samples = Samples.packed(file, offsets, sizes, np.arange(len(rows)), feature=pa.repeat(image, len(rows)))
     damaged = pa.array([row is None for row in rows], pa.bool_())
     samples = replace(samples, cells=columns).with_problem(damaged, "damaged")
-    return Contents(as_block(input.folder, file, samples), {"image": image, "dropped": dropped})
+    return Contents(as_block(input.folder, file, samples), {"image": image, "dropped": dropped, "pictures": pictures})
 
 
 def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -128,20 +129,23 @@ def _single(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
-    binary: dict[str, None] = {}
+    dropped: dict[str, None] = {}
+    pictures: dict[str, None] = {}
 
     def examples(file: File) -> Samples:
         samples, facts = input.contents_of(file, _examples, *input.layout.choice_of_columns)
         if facts["image"]:
             input.choices.use(image_column=facts["image"])
-        binary.update(dict.fromkeys(filter(None, [facts["image"], *facts["dropped"]])))
+        dropped.update(dict.fromkeys(facts["dropped"]))
+        pictures.update(dict.fromkeys(facts["pictures"]))
         return samples
 
     def scan(own: pa.Table) -> ScanResult:
+        pictures.clear()
         samples = scan_each(input.folder, own, examples)
         cells = {name: _single(values) for name, values in samples.cells.items()}
         result = ScanResult(replace(samples, cells=cells), own, header=Header(input.uri, tuple(cells)))
-        return with_file_columns(input, result, "feature", list(binary))
+        return with_file_columns(input, result, "feature", list(pictures), list(dropped))
 
     return each_split(input, files, scan)
 

@@ -17,9 +17,9 @@ from prep.errors import PrepError, Reject
 from prep.records import NOT_NUMBERS, Content, Episode, Picture
 from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
-from prep.sources.formats.tf_example import HEAD_BYTES, is_image_file, unwrapped
+from prep.sources.formats.tf_example import HEAD_BYTES, unwrapped
 from prep.sources.formats.tfrecord import claim_records
-from prep.sources.input import File, Input
+from prep.sources.input import File, Input, is_image_file
 from prep.sources.parts import Group, grouped, read_parts
 from prep.sources.presets.steps import first_step, step_problem
 from prep.sources.ranges import REQUEST_BYTES

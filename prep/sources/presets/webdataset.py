@@ -52,7 +52,7 @@ def propose_fields(input: Input, samples: Samples) -> Layout | None:
         return Layout(images=every if len(every) > 1 else None, masks=list(map(globs.get, masks)) or None)  # type: ignore[arg-type]
     options = [Layout(exclude=[globs[other] for other in ends if other != end]) for end in ends]
     options.append(Layout(images=[f"{end[1:].replace('.', '_')}={globs[end]}" for end in ends]))
-    options += [Layout(masks=[globs[".png"]])] * (".png" in ends)
+    options += [Layout(masks=["*.png"])] * (".png" in ends)
     text = f"Each sample has several images, named *{' and *'.join(ends)}, and each would be a row of its own."
     input.choices.find("several-images", text, *options)
     return None
