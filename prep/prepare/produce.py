@@ -8,7 +8,7 @@ from prep.format import names
 from prep.format.manifest import Manifest, read_json
 from prep.format.versions import Kind
 from prep.prepare.commit.budget import Budget
-from prep.prepare.commit.output import sizes, survey
+from prep.prepare.commit.output import survey
 from prep.prepare.commit.publish import publish, write_manifests
 from prep.prepare.commit.splits import Arrangement, check_siblings
 from prep.prepare.execute.task import check_versions
@@ -175,7 +175,7 @@ class Producer:
             budget = Budget(count, at_random, None if result and result.paired else job.max_rejects, context.output.uri)
         budget.add(kept.rows, kept.rejects)
         target = Target(output.name(split.name), plan, context, split.classes, budget)
-        target.built = survey(context, plan.id, sizes(context.output, () if target.name else tuple(output.published)))
+        target.built = survey(context, plan.id, output.sizes(target.name))
         keep_rows(target, kept)
         if self.update and (earlier := self.update.earlier.get(split.name)):
             before = earlier.published.manifest

@@ -256,6 +256,75 @@ def test_an_overwrite_mends_a_damaged_file(tmp_path, out, name):
     assert keys(build(source, out, overwrite=True, **FEW)) == sorted(OLD) and prep.verify(out)
 
 
+def damage_newest(folder, which):
+    own = folder / f"_prep/builds/{prep.inspect(folder)['plan']}/manifest.json"
+    top = folder / "_prep/manifest.json"
+    for path in {"top": [top], "own": [own]}.get(which, [top, own]):
+        path.unlink() if which == "both lost" else path.write_text("{")
+
+
+@pytest.mark.parametrize("which", ["top", "own", "both", "both lost"])
+@pytest.mark.parametrize(("before", "after"), [([""], [""]), ([""], SPLITS), (SPLITS, [""]), (SPLITS, ["train"])])
+def test_an_overwrite_of_a_damaged_version_takes_nothing_from_the_kept_ones(tmp_path, out, which, before, after):
+    source, folder = tmp_path / "in", out / before[-1]
+    build(lay_out(source, OLD, False, before), out, **FEW)
+    first = keys(folder)
+    build(lay_out(source, NEW, False, before), out, update=True, keep=2, **FEW)
+    second = keys(folder)
+    damage_newest(folder, which)
+    build(lay_out(source, NEW, False, after), out, overwrite=True, **FEW | {"width": 5})
+    assert keys(folder, version=1) == first and prep.verify(out)
+    assert len(list(out.rglob("*.parquet"))) == 2 * len(after) + any(after)
+    if which in ("top", "own"):
+        assert keys(folder, version=2) == second
+    else:
+        with pytest.raises(prep.PrepError, match=r"manifest\.json is damaged"):
+            keys(folder, version=2)
+    prep.clean(out)
+    assert not list(out.rglob("_prep/shards/*")) and len(list(out.rglob("builds/*/manifest.json"))) == len(after)
+    assert prep.verify(out)
+
+
+@pytest.mark.parametrize("which", ["top", "own", "both", "both lost"])
+def test_an_overwrite_of_a_damaged_version_removes_nothing_before_it_publishes(updated, tmp_path, monkeypatch, which):
+    def killed(*given):
+        raise Killed
+
+    damage_newest(updated, which)
+    before = files_of(updated)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(produce, "publish", killed)
+        build(tmp_path / "in", updated, overwrite=True, **FEW | {"width": 5})
+    assert files_of(updated).items() >= before.items() and plain_keys(files_of(updated), "") == sorted(NEW)
+    assert keys(build(tmp_path / "in", updated, overwrite=True, **FEW | {"width": 5})) == sorted(NEW)
+
+
+def test_a_kept_version_is_whole_once_its_damaged_manifest_is_put_back(updated, tmp_path):
+    sound = {name: data for name, data in files_of(updated).items() if name.startswith("_prep/builds/")}
+    damage_newest(updated, "both")
+    write(updated, {"_prep/work/00002-left/claim.json": b"[]"})  # So the job sweeps before it begins, too.
+    build(tmp_path / "in", updated, overwrite=True, **FEW)
+    assert keys(write(updated, sound), version=2) == sorted(NEW)
+
+
+def test_an_overwrite_of_a_damaged_copy_keeps_its_shards_until_it_publishes(tmp_path, out):
+    source = lay_out(tmp_path / "in", OLD, False, SPLITS)
+    copy = shutil.copytree(build(source, out, **FEW) / "val", tmp_path / "elsewhere")
+    damage_newest(copy, "top")
+    before = files_of(copy)
+    with pytest.raises(prep.PrepError, match="nothing was published"):
+        build(write(source, {f"val/{name}": b"junk" for name in OLD}), copy, overwrite=True, **FEW)
+    assert files_of(copy).items() >= before.items()
+    build(lay_out(source, OLD, False, SPLITS), copy, overwrite=True, **FEW)
+    assert prep.verify(copy) and not list(copy.glob("part-*"))
+
+
+def test_a_damaged_manifest_does_not_let_an_overwrite_readmit_samples(updated, tmp_path):
+    damage_newest(build(tmp_path / "in", updated, update=True, exclude=["eel"], **FEW), "top")
+    with pytest.raises(prep.PrepError, match="--allow readmitted"):
+        build(tmp_path / "in", updated, overwrite=True, **FEW)
+
+
 def test_an_outage_is_not_taken_for_a_data_set_that_an_overwrite_may_clear(updated, tmp_path, monkeypatch):
     before, real = files_of(updated), LocalFolder.read
 

@@ -13,7 +13,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, Shard, Unreadable, own_file, read_if_sound, read_splits
 from prep.format.shard import Account, Receipt, account_in
-from prep.format.versions import find_newest, history, newest_number
+from prep.format.versions import Opened, Version, find_newest, history, newest_number
 from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
 from prep.prepare.work import read_all
@@ -82,10 +82,12 @@ class Output:
     """By split. The split "" stands for one data set in `root` itself."""
     number: int
     """Of the newest version, or 0."""
+    unreadable: frozenset[str] = frozenset()
+    """The splits that were published, and have no sound manifest. Their shards may be those of older versions too."""
 
     @classmethod
     def open(cls, uri: str, overwrite: bool) -> Output:
-        """With `overwrite`, a data set that is too damaged to open counts as absent."""
+        """Raises for a damaged manifest, unless the job is to `overwrite` it."""
         own, within = open_folder(uri, FIRST_CONTACT), ""
         check_ours(own)
         parent, _, name = own.uri.rpartition("/")
@@ -93,20 +95,38 @@ class Output:
         with suppress(PrepError):  # The job may have no right to read there.
             if may_be_split and parent != "s3:/" and name in read_splits(open_folder(parent or "/", FIRST_CONTACT)):
                 uri, within = parent or "/", name
-        root, published = open_folder(uri), {}
+        root, published, unreadable = open_folder(uri), {}, set()
         newest = next(history(root), None)
         number = newest.number if newest else 0
         for split in dict.fromkeys(
             [*(newest.splits if newest else [""] * bool(root.stat(names.MANIFEST))), *read_splits(root)]
         ):
             folder = split_folder(root, split)
-            with suppress(*[Unreadable] * overwrite):
-                if found := find_newest(folder):
-                    plan = read_if_sound(folder, own_file(folder, found.manifest, names.PLAN), Plan)
-                    published[split], number = Published(folder, found.manifest, plan), max(number, found.version)
+            try:
+                found = find_newest(folder)
+                finished = newest and split in newest.splits
+            except Unreadable:
+                if not overwrite:
+                    raise
+                found = _by_own_manifest(folder, newest, split)
+                finished = not (newest and split in newest.former)
+            if found:
+                plan = read_if_sound(folder, own_file(folder, found.manifest, names.PLAN), Plan)
+                published[split], number = Published(folder, found.manifest, plan), max(number, found.version)
+            elif finished and any(map(folder.stat, names.COPIES)):
+                unreadable.add(split)
         if newest_number(root) != (newest.number if newest else 0):  # The splits may be of two versions.
             return cls.open(own.uri, overwrite)
-        return cls(root, within, published, number)
+        return cls(root, within, published, number, frozenset(unreadable))
+
+    @property
+    def finished(self) -> set[str]:
+        """The splits that only a new version may replace or remove, whether or not they can be opened."""
+        return {*self.published, *self.unreadable}
+
+    def sizes(self, split: str) -> dict[str, int]:
+        """As `sizes`, for one data set. One in the root is listed without the splits that it is to replace."""
+        return sizes(split_folder(self.root, split), () if split else tuple(self.finished))
 
     def name(self, split: str) -> str:
         """What a reading's split is called in `root`."""
@@ -117,6 +137,14 @@ class Output:
         if self.within:
             return {"": self.published[self.within]} if self.within in self.published else {}
         return {name: own for name, own in self.published.items() if not splits or name in splits}
+
+
+def _by_own_manifest(folder: Folder, version: Version | None, split: str) -> Opened | None:
+    """A split as the version has it, whatever has become of the manifest's copy at the top."""
+    if version and (member := version.splits.get(split)):
+        manifest = read_if_sound(folder, names.of_plan(member.plan, names.MANIFEST), Manifest)
+        return Opened(manifest, version.number) if manifest else None
+    return None
 
 
 def check_ours(output: Folder) -> None:
@@ -156,7 +184,7 @@ def mark_incomplete(output: Folder, marker: str = names.INCOMPLETE) -> None:
 
 
 def clear(output: Folder) -> None:
-    """Remove an unfinished or unreadable data set, but for its marker, and for what older versions have.
+    """Remove an unfinished data set, but for its marker. A finished one shares shards, and is for `sweep` to remove.
 
     The plan outlasts the shards: were it gone first, a new plan with the same id could take them for its own.
     """

@@ -4,15 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import Manifest, to_json
+from prep.format.manifest import Manifest, read_if_sound, to_json
 from prep.format.versions import Kind, Member, Version, history
-from prep.prepare.commit.output import Output, Published, sizes
+from prep.prepare.commit.output import Output, Published, split_folder
 from prep.prepare.commit.swap import top_plan
 from prep.prepare.commit.totals import make_manifest
 from prep.prepare.execute.count import Counts, count_rows
 from prep.prepare.execute.task import StartEngine
 from prep.prepare.target import Target
 from prep.prepare.work import CLAIM
+from prep.storage.folder import Folder
 
 
 class Overtaken(PrepError):
@@ -48,7 +49,7 @@ def _check_books(output: Output, target: Target) -> None:
     context = target.context
     if not context.hidden and top_plan(context.output) != target.plan.id:
         raise PrepError(f"Another job overwrote {context.output.uri} while this one ran. Give each job its own output.")
-    present = sizes(context.output, () if target.name else tuple(output.published))
+    present = output.sizes(target.name)
     for shard in (receipt.shard for receipt in target.receipts):
         place = context.place(shard.name) if names.plan_of(shard.name) == target.plan.id else shard.name
         if present.get(place) != shard.size:
@@ -72,12 +73,14 @@ def publish(
         keep = max(1, before.keep if before else 1)
     for published in output.published.values():
         _keep_copies(published)
+    for split in output.unreadable - {*staying} if kind != "build" else ():
+        _mark_lost_manifest(split_folder(root, split), before.splits.get(split) if before else None)
     members = {split: _member(own.manifest) for split, own in output.published.items()}
     for number in range(before.number + 1 if before else 1, output.number + 1):  # They were not published from here.
         root.put(names.version(number), to_json(Version(number, "build", members, [], keep)), replace=False)
     splits = {split: members[split] for split in staying if split in members}
     splits |= {split: _member(manifest) for split, manifest in manifests.items()}
-    former = {*members, *([*before.splits, *before.former] if before else ())} - splits.keys()
+    former = {*output.finished, *([*before.splits, *before.former] if before else ())} - splits.keys()
     version = Version(output.number + 1, kind, dict(sorted(splits.items())), sorted(former), keep)
     if not all(target.context.work.stat(CLAIM) for target in targets):
         raise PrepError(f"`prep clean` removed this job's files from {root.uri} while it ran. Run the job again.")
@@ -91,8 +94,19 @@ def _member(manifest: Manifest) -> Member:
 
 
 def _keep_copies(published: Published) -> None:
-    """A data set of format 1 has its files only where the next version will put its own."""
+    """The next version takes the top, where format 1 has its only files, and a damaged manifest its only sound copy."""
     folder, plan = published.folder, published.manifest.plan
-    if not folder.stat(names.of_plan(plan, names.MANIFEST)):
+    if not folder.stat(own := names.of_plan(plan, names.MANIFEST)):
         for copy in (names.CLASSES, names.REJECTS, names.PLAN, names.MANIFEST):
             folder.copy({copy: names.of_plan(plan, copy)})
+    elif not read_if_sound(folder, own, Manifest):
+        folder.put(own, folder.read(names.MANIFEST))
+
+
+def _mark_lost_manifest(folder: Folder, member: Member | None) -> None:
+    """Put an empty file in its place, so that it counts as damaged.
+
+    With none, the versions before it would count as removed, and a swap would take its shards for an unfinished job's.
+    """
+    if plan := member.plan if member else top_plan(folder):
+        folder.put(names.of_plan(plan, names.MANIFEST), b"", replace=False)

@@ -38,9 +38,7 @@ class Arrangement:
                 "Choose another output."
             )
         saved = {split for split in read_splits(root) if split in built or split_folder(root, split).peek()}
-        saved.update(
-            output.published, [""] * (not saved and bool(root.stat(names.PLAN) or root.stat(names.INCOMPLETE)))
-        )
+        saved.update(output.finished, [""] * (not saved and bool(root.stat(names.PLAN) or root.stat(names.INCOMPLETE))))
         return cls(output, saved, built, saved - {"", *built} if keep_others or output.within else set())
 
     @property
@@ -49,7 +47,7 @@ class Arrangement:
 
     @property
     def replaces_published(self) -> bool:
-        return not self.replaced.isdisjoint(self.output.published)
+        return not self.replaced.isdisjoint(self.output.finished)
 
     def check(self, replacing: bool, adding: bool) -> None:
         """With `adding`, new splits may join those that are there."""
@@ -66,7 +64,7 @@ class Arrangement:
     def apply(self, in_place: bool) -> None:
         """Remove the unfinished data sets that are not wanted. Published ones stay until they are replaced."""
         root, wanted = self.output.root, self.built | self.kept
-        for split in sorted(self.saved - wanted - self.output.published.keys()):
+        for split in sorted(self.saved - wanted - self.output.finished):
             clear(split_folder(root, split))
             split_folder(root, split).delete([names.INCOMPLETE])
         if in_place:

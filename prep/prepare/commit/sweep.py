@@ -1,6 +1,6 @@
 """Removing what no kept version needs, and no running job."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -87,18 +87,22 @@ def _unused(
     folder: Folder, split: str, present: Collection[str], kept: list[Version], running: set[str]
 ) -> tuple[list[str], set[str]]:
     """In one split, the files that nothing needs, and those that only older versions do."""
-
-    def manifest_in(version: Version) -> Manifest | None:
-        own = version.splits.get(split)
-        return read_if_sound(folder, names.of_plan(own.plan, names.MANIFEST), Manifest) if own else None
-
+    plans = [own.plan if (own := version.splits.get(split)) else None for version in kept]
+    manifests = [_manifest_of(folder, plan) if plan else None for plan in plans]
+    perhaps = {
+        name
+        for at, plan in enumerate(plans)
+        if plan and not manifests[at] and names.of_plan(plan, names.MANIFEST) in present
+        for name in _perhaps_used(plan, plans[:at], present)
+    }
     # One that is in no version may be of format 1, or a copy. With no manifest, it may be being built in place.
-    if not (newest := (manifest_in(kept[0]) if kept else None) or read_json(folder, names.MANIFEST, Manifest)):
+    read_top = read_if_sound if any(plans[:1]) else read_json
+    if not (newest := (manifests[0] if kept else None) or read_top(folder, names.MANIFEST, Manifest)):
         running = running | {top_plan(folder) or ""}
     now = _used([newest], present)
     # A shard that is at the top needs no second copy, unless a swap is about to take it from there.
     copies = {names.hidden(name) for name in now if names.shard_of(name) == name}
-    now, older = now - copies, _used(map(manifest_in, kept[1:]), present) - now
+    now, older = now - copies, (_used(manifests[1:], present) | perhaps) - now
     gone = [
         name
         for name in present
@@ -106,6 +110,19 @@ def _unused(
         if TEMPORARY.fullmatch(name) or (name.startswith(names.STATE) and names.plan_of(name) not in {None, *running})
     ]
     return gone, older
+
+
+def _manifest_of(folder: Folder, plan: str) -> Manifest | None:
+    """From either of its places."""
+    found = (read_if_sound(folder, name, Manifest) for name in (names.of_plan(plan, names.MANIFEST), names.MANIFEST))
+    return next((manifest for manifest in found if manifest and manifest.plan == plan), None)
+
+
+def _perhaps_used(plan: str, later: Collection[str | None], present: Collection[str]) -> Iterator[str]:
+    """The files that a version with a damaged manifest may need: its plan's, and all shards but the `later` plans'."""
+    for name in present:
+        if (own := names.plan_of(name)) == plan or (names.shard_of(name) and own not in later):
+            yield name
 
 
 def _used(manifests: Iterable[Manifest | None], present: Collection[str]) -> set[str]:
