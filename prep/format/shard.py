@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.fields import LABEL, Field
+from prep.format import names
 from prep.format.manifest import GROUP, Shard, checksum, to_json
 from prep.format.row_hashes import ROW_HASH
 from prep.ops.statistics import Statistics
@@ -58,6 +59,12 @@ class Account:
 class Receipt:
     shard: Shard
     account: Account
+
+
+def is_whole(shard: Shard, columns: int, size_of: Callable[[str], int | None], place: str | None = None) -> bool:
+    """Whether the shard and its index are there at their full sizes. `place` is where it lies, if not at the top."""
+    sizes = size_of(place or shard.name), size_of(names.index(shard.name))
+    return sizes == (shard.size, names.index_bytes(shard.rows, columns))
 
 
 def write_shard(

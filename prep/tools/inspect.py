@@ -88,13 +88,12 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
 
 
 def _unfinished(folder: Folder) -> tuple[JsonObject, str]:
-    from prep.format.shard import Receipt
+    from prep.prepare.commit.output import receipts_of
     from prep.prepare.commit.swap import top_plan
-    from prep.prepare.work import read_all, read_one
+    from prep.prepare.work import read_one
 
     present, plan = sizes_in(folder), top_plan(folder)
-    files = [name for name in present if name.endswith(f"{plan}.json") and names.shard_of(name)]
-    receipts = list(read_all(folder, present, files, Receipt))
+    receipts = list(receipts_of(folder, plan, present))
     planned = read_one(folder, names.plan_part(plan, "shards", 0), int) if plan else None
     pieces = sum(bool(re.search(r"/piece-[^/]*\.json$", name)) for name in present)
     rejects = [reject for receipt in receipts for reject in receipt.account.rejects]

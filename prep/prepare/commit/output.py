@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, Shard, Unreadable, own_file, read_if_sound, read_splits
-from prep.format.shard import Account, Receipt, account_in
+from prep.format.shard import Account, Receipt, account_in, is_whole
 from prep.format.versions import Opened, Version, find_newest, history, newest_number
 from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
@@ -58,8 +58,7 @@ class Published:
         return self.saved
 
     def is_whole(self, shard: Shard, present: Mapping[str, int]) -> bool:
-        sizes = present.get(shard.name), present.get(names.index(shard.name))
-        return sizes == (shard.size, names.index_bytes(shard.rows, len(self.manifest.columns)))
+        return is_whole(shard, len(self.manifest.columns), present.get)
 
     def receipts(self, shards: list[Shard], present: Mapping[str, int]) -> Iterator[Receipt]:
         """Of these shards. Where one is lost, the shard's own footer serves."""
@@ -200,15 +199,20 @@ def clear(output: Folder) -> None:
     output.delete(lists)
 
 
+def receipts_of(folder: Folder, plan: str | None, present: Mapping[str, int]) -> Iterator[Receipt]:
+    """Those of a plan's receipts that can be read, whether or not their shards are whole."""
+    files = [name for name in present if name.endswith(f"{plan}.json") and names.shard_of(name)]
+    return read_all(folder, present, files, Receipt)
+
+
 def survey(context: Context, plan: str, present: Mapping[str, int]) -> dict[str, Receipt]:
     """By name, the receipts of those of a plan's shards that are whole. A shard of the wrong size is removed."""
-    files = [name for name in present if name.endswith(f"{plan}.json") and names.shard_of(name)]
     receipts, stale = {}, []
-    for receipt in read_all(context.output, present, files, Receipt):
-        shard = receipt.shard
-        if present.get(context.place(shard.name)) != shard.size:
-            stale += [context.place(shard.name), names.receipt(shard.name)]
-        elif present.get(names.index(shard.name)) == names.index_bytes(shard.rows, len(context.columns)):
+    for receipt in receipts_of(context.output, plan, present):
+        shard, place = receipt.shard, context.place(receipt.shard.name)
+        if is_whole(shard, len(context.columns), present.get, place):
             receipts[shard.name] = receipt
+        elif present.get(place) != shard.size:
+            stale += [place, names.receipt(shard.name)]
     context.output.delete(name for name in stale if name in present)
     return receipts

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from prep.format import names
 from prep.format.manifest import checksum, to_json
 from prep.format.piece import Piece, describe_piece
-from prep.format.shard import Receipt, describe_shard, is_sealed
+from prep.format.shard import Receipt, describe_shard, is_sealed, is_whole
 from prep.prepare.context import Context
 from prep.prepare.execute.rows import Rows
 from prep.prepare.execute.task import Starting
@@ -112,11 +112,12 @@ def finished(context: Context, name: str) -> Receipt | Piece | None:
     if not names.shard_of(name):
         piece = read_one(context.work, piece_receipt(name), Piece)
         return piece if piece and context.work.stat(name) else None
-    if receipt := read_one(context.output, names.receipt(name), Receipt):
-        sizes = [entry and entry.size for entry in map(context.output.stat, (context.place(name), names.index(name)))]
-        if sizes == [receipt.shard.size, names.index_bytes(receipt.shard.rows, len(context.columns))]:
-            return receipt
-    return None
+
+    def size_of(file: str) -> int | None:
+        return entry.size if (entry := context.output.stat(file)) else None
+
+    receipt = read_one(context.output, names.receipt(name), Receipt)
+    return receipt if receipt and is_whole(receipt.shard, len(context.columns), size_of, context.place(name)) else None
 
 
 def publish_shard(context: Context, name: str, data: Bytes) -> Receipt:
