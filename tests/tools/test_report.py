@@ -150,7 +150,7 @@ def pictures_after(page, heading):
 def test_masks_and_boxes_are_drawn_where_they_are(tmp_path, out):
     files = coco([0], size=(96, 96)) | segmented([0], size=(96, 96)) | {"images/0.png": swatch(0, (96, 96))}
     (drawn,) = pictures_after(report(build(write(tmp_path / "in", files), out), tmp_path / "r.html"), "Stored samples")
-    ((_, (x1, y1, x2, y2)),) = scene(0, (96, 96))[2]
+    ((_, (x1, _, x2, y2)),) = scene(0, (96, 96))[2]
     assert drawn[4 * y2 - 8, 2 * (x1 + x2)].max() in range(90, 150)  # The mask's tint.
     assert drawn[4 * y2, 2 * (x1 + x2)].sum() > 1.3 * drawn[4 * y2 - 8, 2 * (x1 + x2)].sum()  # The box's line.
     assert drawn[-5, -5].max() < 5
