@@ -129,9 +129,9 @@ def read_json[T](folder: Folder, name: str, kind: type[T]) -> T | None:
     except Missing:
         return None
     except (msgspec.DecodeError, KeyError) as error:
-        raise Unreadable(
-            f"{folder.uri}/{name} is damaged ({error}). Copy it again, or rerun the job with --overwrite."
-        ) from None
+        # An overwrite must read the list of versions, to know which shards the kept ones need.
+        remedy = "build into another output" if "/versions/" in name else "rerun the job with --overwrite"
+        raise Unreadable(f"{folder.uri}/{name} is damaged ({error}). Copy it again, or {remedy}.") from None
 
 
 def read_if_sound[T](folder: Folder, name: str, kind: type[T]) -> T | None:

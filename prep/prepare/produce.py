@@ -182,7 +182,7 @@ class Producer:
         plan = new_plan(output, split, goal.hidden, asked, self.packed.glance(asked) if self.packed else "")
         if self.update:
             return replace(plan, asked=self.update.asked, erased=self.update.erased)
-        earlier = [own.saved.erased for own in output.own(job.splits).values() if own.saved]
+        earlier = output.erased(job.splits).values()
         return replace(plan, erased=[glob for glob in job.exclude if any(glob in own for own in earlier)])
 
     def _target(self, goal: Goal, split: Split, plan: Plan, converted: Converted | None) -> Target:

@@ -319,8 +319,15 @@ def test_an_overwrite_of_a_damaged_copy_keeps_its_shards_until_it_publishes(tmp_
     assert prep.verify(copy) and not list(copy.glob("part-*"))
 
 
-def test_a_damaged_manifest_does_not_let_an_overwrite_readmit_samples(updated, tmp_path):
-    damage_newest(build(tmp_path / "in", updated, update=True, exclude=["eel"], **FEW), "top")
+def test_a_damaged_list_of_versions_names_a_remedy_that_works(updated, tmp_path):
+    max(updated.glob("_prep/versions/*")).write_text("{")
+    with pytest.raises(prep.PrepError, match="Copy it again, or build into another output"):
+        build(tmp_path / "in", updated, overwrite=True, **FEW)
+
+
+@pytest.mark.parametrize("which", ["top", "own", "both", "both lost"])
+def test_a_damaged_manifest_does_not_let_an_overwrite_readmit_samples(updated, tmp_path, which):
+    damage_newest(build(tmp_path / "in", updated, update=True, exclude=["eel"], **FEW), which)
     with pytest.raises(prep.PrepError, match="--allow readmitted"):
         build(tmp_path / "in", updated, overwrite=True, **FEW)
 

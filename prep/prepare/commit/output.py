@@ -127,6 +127,16 @@ class Output:
         """As `sizes`, for one data set. One in the root is listed without the splits that it is to replace."""
         return sizes(split_folder(self.root, split), () if split else tuple(self.finished))
 
+    def erased(self, splits: Sequence[str] | None) -> dict[str, list[str]]:
+        """By URI, the exclusions that updates have added to this job's data sets, even where no manifest is sound."""
+        plans = {own.folder.uri: own.saved for own in self.own(splits).values()}
+        newest = next(history(self.root), None) if self.unreadable else None
+        for split in (own for own in self.unreadable if own in ([self.within] if self.within else splits or [own])):
+            folder, member = split_folder(self.root, split), newest and newest.splits.get(split)
+            plan = member and read_if_sound(folder, names.of_plan(member.plan, names.PLAN), Plan)
+            plans[folder.uri] = plan or read_if_sound(folder, names.PLAN, Plan)
+        return {uri: plan.erased for uri, plan in plans.items() if plan}
+
     def name(self, split: str) -> str:
         """What a reading's split is called in `root`."""
         return "/".join(filter(None, (self.within, split)))

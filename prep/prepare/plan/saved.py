@@ -143,9 +143,9 @@ def check_new_flags(saved: Layout, stated: Layout, reading: Reading) -> None:
 
 def check_erased(output: Output, job: Job) -> None:
     """Raise if an overwrite would bring back samples that an update excluded."""
-    for own in output.own(job.splits).values() if "readmitted" not in job.allow else ():
-        if back := [glob for glob in (own.saved.erased if own.saved else ()) if glob not in job.exclude]:
+    for uri, erased in output.erased(job.splits).items() if "readmitted" not in job.allow else ():
+        if back := [glob for glob in erased if glob not in job.exclude]:
             raise PrepError(
-                f"An update excluded samples from {own.folder.uri}, and this job would bring them back. "
+                f"An update excluded samples from {uri}, and this job would bring them back. "
                 f"To keep them out, pass {Layout(exclude=back).flags()}. Otherwise pass --allow readmitted."
             )
