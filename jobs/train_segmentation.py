@@ -7,9 +7,6 @@ from photo_models import UNet
 import prep
 from prep import cli
 
-IGNORED = 255
-"""The id of pixels that have no class, as in Pascal VOC."""
-
 
 def main(
     data: str,
@@ -19,8 +16,12 @@ def main(
     batch_size: int = 16,
     size: int = 256,
     width: int = 32,
+    ignored: int = 255,
 ) -> None:
-    """`data` holds the splits train and val, whose masks have ids below `classes`."""
+    """`data` holds the splits train and val, whose masks have ids below `classes`, or else `ignored`.
+
+    Pascal VOC's 255 has no class. For masks of black and white, pass --classes 256 --ignored -1.
+    """
     crop = prep.RandomResizedCrop(size, scale=(0.25, 1))
     train = prep.Loader(f"{data}/train", batch_size, crop=crop, flip=True, device=device)
     val = prep.Loader(f"{data}/val", 1, shuffle=False, device=device)  # One at a time, so that nothing is padded.
@@ -30,7 +31,9 @@ def main(
     for epoch in range(epochs):
         losses = []
         for batch in train:
-            loss = torch.nn.functional.cross_entropy(model(batch["image"]), batch["mask"], ignore_index=IGNORED)
+            if not epoch and (highest := batch["mask"].where(batch["mask"] != ignored, 0).max()) >= classes:
+                raise prep.PrepError(f"A mask has the id {highest}. Pass a larger --classes, or --ignored {highest}.")
+            loss = torch.nn.functional.cross_entropy(model(batch["image"]), batch["mask"], ignore_index=ignored)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -41,7 +44,7 @@ def main(
     confusion = torch.zeros(classes, classes, dtype=torch.int64, device=device)
     with torch.no_grad():
         for batch in val:
-            pairs = (classes * batch["mask"] + model(batch["image"]).argmax(1))[batch["mask"] != IGNORED]
+            pairs = (classes * batch["mask"] + model(batch["image"]).argmax(1))[batch["mask"] != ignored]
             confusion += pairs.bincount(minlength=classes**2).reshape(classes, classes)
     both = confusion.diagonal()
     print(f"mean IoU {(both / (confusion.sum(0) + confusion.sum(1) - both)).nanmean():.2%}")

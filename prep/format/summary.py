@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from prep.fields import BOXES, Boxes, LabelSet
+from prep.fields import BOXES, Boxes, LabelSet, Mask
 from prep.format import names
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
@@ -22,6 +22,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     facts = {
         "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}",
         "classes": _classes(manifest),
+        **{column.name: _ids(manifest, column.name) for column in manifest.columns if isinstance(column, Mask)},
         "boxes": _boxes(manifest),
         "steps": _spread(manifest, "steps", "an episode"),
         "points": _spread(manifest, "points", "a shape"),
@@ -54,6 +55,16 @@ def _classes(manifest: Manifest) -> str:
         return f"{manifest.num_classes:,}{names}, any number of them for a row" * several
     fewest, median, most = manifest.class_sizes
     return f"{manifest.num_classes:,}{names}, with {fewest:,} to {most:,} rows (median {median:,})"
+
+
+def _ids(manifest: Manifest, mask: str) -> str:
+    """The kernel counts all ids past 255 as 256."""
+    start, blurred = f"ids/{mask}/", manifest.figures.get(f"jpeg_masks/{mask}")
+    ids = sorted(int(name.removeprefix(start)) for name in manifest.figures if name.startswith(start))
+    shown = [str(own) if own < 256 else "more" for own in ids]
+    listed = ", ".join(shown if len(ids) <= 12 else [*shown[:8], "...", *shown[-2:]])
+    text = f"a sample has {counted(len(ids), 'id')}: {listed}" * bool(ids)
+    return text + (f"; {blurred:,} came from JPEG files, whose blurred edges are ids too" if blurred else "")
 
 
 def _boxes(manifest: Manifest) -> str:

@@ -118,6 +118,13 @@ class ImageRows:
         for name, data in zip(roles.masks, scene.masks, strict=True):
             with _naming(name):
                 ids = decode_ids(data, first)
+            if measure:
+                self._figures.update(
+                    f"ids/{name}/{own}" for own in np.unique(ids.astype(np.uint16).clip(max=256)).tolist()
+                )
+            self._figures.update(
+                [f"jpeg_masks/{name}"] * (not isinstance(data, np.ndarray) and data[:2] == b"\xff\xd8")
+            )
             if source != size:
                 border = self._asked.mask_border
                 if ids.itemsize > 1 or border > 255:  # In its 16-bit mode, Pillow picks other pixels.

@@ -149,7 +149,7 @@ class Dataset:
     @cached_property
     def _keys(self) -> tuple[NDArray[np.uint64], NDArray[np.unsignedinteger]]:
         def hashed(group: int) -> NDArray[np.uint64]:
-            return np.fromiter(map(xxhash.xxh3_64_intdigest, self.reader.last_column(group)), np.uint64)
+            return np.fromiter(map(xxhash.xxh3_64_intdigest, self.reader.column(group, -1)), np.uint64)
 
         with ThreadPoolExecutor(32 if self.reader.folder.remote else 1) as pool:
             hashes = np.concatenate(list(pool.map(hashed, range(len(self.reader.groups)))))

@@ -33,10 +33,10 @@ def decide(input: Input) -> Reading:
     outcome = _attempt(input, input.layout, first=True)
     if isinstance(outcome, Reading):
         return outcome
-    lines = _advice(input, outcome.options)
+    lines, dead_end = _advice(input, outcome.options)
     said = [*["In a sample of the input:"] * (input.extent != "whole"), *outcome.args]
     if not lines:
-        raise PrepError(*said)
+        raise PrepError(*said, *[f"Whichever is meant: {dead_end}"] * bool(dead_end))
     raise PrepError(*said, f"Nothing was {'published' if input.contents else 'written'}. {GO_ON}", *lines)
 
 
@@ -53,15 +53,19 @@ def _attempt(input: Input, layout: Layout, first: bool = False) -> Reading | Unc
     if any(f"uses {name}." in finding.text for name in added for finding in reading.findings):
         raise PrepError("A flag that does nothing is no advice.")
     options = [
-        *reading.findings[0].options,
+        *next((finding.options for finding in reading.findings if finding.options), ()),
         *reading.choices.otherwise * (first and reading.findings[0].check in _OF_CLASSES),
     ]
     allow = Layout(allow=list(dict.fromkeys(finding.check for finding in reading.findings)))
     return Unclear(*dict.fromkeys(finding.text for finding in reading.findings), options=[*options, allow])
 
 
-def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
-    """Each option is tried, and followed through whatever it leaves open. Readings that come out alike count once."""
+def _advice(input: Input, options: Sequence[Layout]) -> tuple[list[str], str]:
+    """Each option is tried, and followed through whatever it leaves open. Readings that come out alike count once.
+
+    With the lines comes the first objection that no flag of the layout can answer.
+    """
+    dead_end = ""
     stated, start = input.layout, time.monotonic()
     waiting = [(Layout(), option, [rank]) for rank, option in enumerate(options)]
     lines: dict[str, tuple[int, list[int], str]] = {}
@@ -83,17 +87,18 @@ def _advice(input: Input, options: Sequence[Layout]) -> list[str]:
         except PrepError:
             continue
         if isinstance(outcome, Unclear):
+            dead_end = dead_end or " ".join(outcome.args) * (not outcome.options)
             waiting += ((added, option, [*ranks, rank]) for rank, option in enumerate(outcome.options))
         else:  # A list is given in full, since a flag replaces what a script has set.
             flags = Layout(**{name: getattr(whole, name) for name in added.stated()}).flags()
             line, alike = (len(added.allow), ranks, f"{flags}  # {among}{_in_words(outcome)}"), _signature(outcome)
             lines[alike] = min(lines.get(alike, line), line, key=lambda own: (own[0], len(own[2])))
         del outcome
-    return [line for *_, line in sorted(lines.values())]
+    return [line for *_, line in sorted(lines.values())], dead_end
 
 
 def _signature(reading: Reading) -> str:
-    digest = xxhash.xxh3_64()
+    digest = xxhash.xxh3_64(ascii(reading.layout.masks or ()).encode())
     for split, result in reading.splits.items():
         digest.update(ascii((split, result.columns, result.roles, result.classes, examples({split: result}))).encode())
         for numbers in (result.samples.sizes.to_numpy(), flat_labels(result)):

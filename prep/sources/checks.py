@@ -12,7 +12,7 @@ from prep.fields import LABEL
 from prep.records import Content
 from prep.sources.choices import Finding
 from prep.sources.classes import Numbers, flat_labels
-from prep.sources.detect.masks import VIEWS, mask_folders, mask_marks, siblings, some_paths
+from prep.sources.detect.masks import MASK_FOLDER, VIEWS, kinds_in, mask_folders, mask_marks, siblings, some_paths
 from prep.sources.detect.splits import is_split_name
 from prep.sources.input import Input
 from prep.sources.layout import Layout, flag
@@ -139,16 +139,19 @@ def _masks(splits: Splits) -> Iterator[Finding]:
     if folders := mask_folders(paths):
         name, globs = next(iter(folders)), list(map(escape, folders))
         text = f"{name} lies beside {folders[name]}, so its files may be masks, but they would be samples."
-        yield Finding("masks", text, [Layout(exclude=globs), *(Layout(masks=[glob]) for glob in globs[:4])])
+        kinds = [Layout(masks=[glob]) for glob in (*kinds_in(paths, name), *globs[:4])]
+        yield Finding("masks", text, [Layout(exclude=globs), *kinds])
     elif marks := list(map(escape, mask_marks(paths))):
         text = f"Files with {marks[0]} in their names may be masks of those without, but they would be samples."
         options = [Layout(exclude=[f"*{mark}*" for mark in marks]), Layout(masks=[f"*{marks[0]}.*"])]
         yield Finding("masks", text, options)
     for names in siblings(paths):
-        spelt = {name.lower(): name for name in names}
-        if views := next(([spelt[name] for name in own] for own in VIEWS if set(own) == spelt.keys()), None):
+        masks = sorted(filter(MASK_FOLDER.fullmatch, names))
+        spelt = {name.lower(): name for name in names if name not in masks}
+        usual = (*VIEWS, *[("a", "b")] * bool(masks))
+        if views := next(([spelt[name] for name in own] for own in usual if set(own) == spelt.keys()), None):
             text = f"{' and '.join(views)} may hold two images of each sample, but each would be a row of its own."
-            yield Finding("several-images", text, [Layout(images=views)])
+            yield Finding("several-images", text, [Layout(images=views, masks=list(map(escape, masks)) or None)])
             return
 
 

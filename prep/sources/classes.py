@@ -68,6 +68,12 @@ def share_classes(input: Input, splits: dict[str, ScanResult]) -> dict[str, Scan
     splits, given = _one_label_type(splits), input.classes
     fixed = any(result.fixed_classes for result in splits.values())
     earlier = (input.schema and input.schema.classes) or []
+    for own in (result.classes for result in splits.values() if fixed and result.roles.boxes and result.classes):
+        # A gap in the categories' ids is named by its number, until a category has that id.
+        earlier = [
+            own[at] if name == str(at) and at < len(own) and own[at] not in earlier else name
+            for at, name in enumerate(earlier)
+        ]
 
     def listed() -> list[str]:
         names = [name for result in splits.values() for name in result.classes or ()]

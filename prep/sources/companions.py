@@ -11,7 +11,7 @@ from prep.errors import PrepError
 from prep.records import Content
 from prep.sources.choices import Choices
 from prep.sources.detect.folders import is_many
-from prep.sources.detect.masks import any_of, mask_folders, mask_marks, some_paths
+from prep.sources.detect.masks import any_of, mask_folders, mask_marks, may_be_a_class, some_paths
 from prep.sources.input import Input, allowed_rejects
 from prep.sources.layout import Layout, Unclear
 from prep.sources.pairing import Ambiguous, pair
@@ -76,12 +76,13 @@ def cell_of(column: str) -> str:
 
 
 def _check_few_lack(input: Input, selector: Selector, samples: Samples, lacking: Mask) -> None:
+    proposed = input.layout.masks is None and selector.is_mask
     if (count := int(lacking.sum())) > allowed_rejects(input.max_rejects, len(samples)):
         raise Unclear(
             f"{count:,} of {len(samples):,} images have no {selector.column}, such as "
             f"{samples.slice(int(lacking.argmax()), 1).keys[0]}. A higher --max-rejects leaves them out, and so does "
             "a --table of the others.",
-            options=[Layout(masks=(), exclude=[selector.where])] * (input.layout.masks is None and selector.is_mask),
+            options=[Layout(masks=(), exclude=[selector.where]), Layout(allow=["masks"])] * proposed,
         )
 
 
@@ -129,6 +130,8 @@ def _proposed(input: Input, samples: Samples) -> Layout | None:
     if layout.masks is not None or "masks" in layout.allow:
         return None
     if folders := list(mask_folders(paths)):
+        if any(map(may_be_a_class, folders)):
+            return None
         depths = [name for name in folders if "depth" in name.lower()]
         masks = [name for name in folders if name not in depths]
         masks = [name for name in masks if name != "SegmentationObject"] or masks  # Pascal VOC has the classes too.

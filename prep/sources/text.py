@@ -22,7 +22,7 @@ def decoded(file: BinaryIO, place: str, input: Input) -> Iterator[TextIO]:
 
         head = file.read(_HEAD_BYTES)
         whole_lines = head.rpartition(b"\n")[0] if len(head) == _HEAD_BYTES else head
-        encoding = UnicodeDammit(whole_lines, user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+        encoding = UnicodeDammit(whole_lines or b" ", user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
         encoding = encoding.removesuffix("le").removesuffix("be")  # Without a byte order, Python drops the mark.
         file.seek(0)
     try:

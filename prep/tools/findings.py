@@ -1,7 +1,11 @@
 """What the rows' hashes show, with rows turned into keys: class sizes, duplicates, and leaks between splits."""
 
 from collections.abc import Mapping
+from itertools import chain
 
+import numpy as np
+
+from prep.fields import BOX_LABELS
 from prep.format.manifest import JsonObject
 from prep.format.row_hashes import RowHashes, class_sizes, find_duplicates, find_leaks, read_row_hashes
 from prep.load.dataset import Dataset
@@ -31,8 +35,13 @@ def _named(data: Dataset, hashes: RowHashes, row: int) -> JsonObject:
 
 
 def rows_by_class(data: Dataset, hashes: RowHashes) -> dict[str, int]:
-    """Named classes that have no rows are there too."""
-    labels, sizes = (values.tolist() for values in class_sizes(hashes))
+    """Named classes that have no rows are there too. With boxes, it is the boxes that are counted."""
+    if BOX_LABELS in (columns := data.manifest.columns):
+        each = (data.reader.column(group, columns.index(BOX_LABELS)) for group in range(len(data.reader.groups)))
+        counted = np.unique(np.frombuffer(b"".join(chain.from_iterable(each)), np.int64), return_counts=True)
+    else:
+        counted = class_sizes(hashes)
+    labels, sizes = (values.tolist() for values in counted)
     empty = dict.fromkeys(data.classes, 0) if data.manifest.has_class_names else {}
     return empty | {class_name(data, label): size for label, size in zip(labels, sizes, strict=True)}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import as_tar, as_zip
+from layouts import Command, as_tar, as_zip
 from PIL import Image, ImageOps
 from scenes import NAMES, coco, number_of, scene, segmented, voc, voc_xml, yolo
 from support import build, encoded, opened, rows, write
@@ -237,3 +237,77 @@ def test_real_boxes(real, tmp_path):
     assert prep.Dataset(tmp_path / "yolo/val").classes[23] == "giraffe"
     assert prep.Dataset(tmp_path / "coco").classes[15] == "person"
     assert 255 in prep.Dataset(tmp_path / "coco")["JPEGImages/2011_000003.jpg"]["mask"]
+
+
+def test_each_of_two_exports_keeps_its_own_images(tmp_path, out):
+    files = {}
+    for task, first in (("a", 0), ("b", 5)):
+        own = coco(range(first, first + 5), f"{task}/images/", name := f"{task}/annotations/instances_default.json")
+        rename = {f"{first + n}.png": f"frame{n}.png" for n in range(5)}
+        own = edited(own, lambda it, to=rename: [i.update(file_name=to[i["file_name"]]) for i in it["images"]], name)
+        files |= {key.replace(end := key.rpartition("/")[2], rename.get(end, end)): data for key, data in own.items()}
+    data = prep.Dataset(build(write(tmp_path / "in", files), out, layout="coco"))
+    assert len(data) == 10 and all(np.array_equal(row["image"], scene(row["image_id"] - 100)[0]) for row in data)
+    with pytest.raises(prep.PrepError, match="is listed several times"):
+        build(tmp_path / "in", tmp_path / "other", layout="coco", exclude="b/images")
+
+
+@pytest.mark.parametrize("flags", [{}, {"table": "annotations/instances_val2017.json"}])
+def test_cocos_annotations_with_only_the_validation_images(tmp_path, out, flags):
+    files = coco(TEN, "val2017/", "annotations/instances_val2017.json")
+    files |= {
+        name: own for name, own in coco([20], name="annotations/instances_train2017.json").items() if "json" in name
+    }
+    check(build(write(tmp_path / "in", files), out, **flags))
+
+
+def test_cocos_zips_are_offered_their_layout(tmp_path):
+    files = coco(TEN, "train2017/", "annotations/instances_train2017.json")
+    files |= coco(range(10, 14), "val2017/", "annotations/instances_val2017.json") | {
+        "test2017/50.png": encoded(scene(0)[0])
+    }
+    folders = {
+        "train2017": "train2017",
+        "val2017": "val2017",
+        "test2017": "test2017",
+        "annotations": "annotations_trainval2017",
+    }
+    zips = {
+        f"{name}.zip": as_zip({n: v for n, v in files.items() if n.startswith(own)}) for own, name in folders.items()
+    }
+    homes = Command(tmp_path, zips).advised("--layout coco").homes
+    check(homes["val"], range(10, 14))
+
+
+def test_label_studios_paths_lead_to_another_machine(tmp_path, out):
+    files = edited(
+        coco(TEN), lambda own: [i.update(file_name=f"../../media/1/{i['file_name']}") for i in own["images"]]
+    )
+    check(build(write(tmp_path / "in", files), out))
+
+
+def test_a_category_that_arrives_in_a_gap_gets_its_id(tmp_path, out):
+    def without_green(document):
+        document["categories"] = [own for own in document["categories"] if own["id"] != 2]
+
+    build(write(tmp_path / "in", edited(coco([0, 5]), without_green)), out)
+    data = check(build(write(tmp_path / "in", coco([0, 1, 5])), out, update=True), [0, 1, 5])
+    assert data.classes == ["0", "red", "green", "blue"]
+
+
+def test_a_pose_set_is_recognised_and_an_empty_file_is_read_quietly(tmp_path, out, caplog):
+    files = {n: v.replace("\n", " .9 .9 2" * 3 + "\n") if n.endswith(".txt") else v for n, v in yolo(TEN).items()}
+    check(
+        build(
+            write(
+                tmp_path / "in", files | {"data.yaml": files["data.yaml"] + "\nkpt_shape: [3, 3]", "labels/4.txt": ""}
+            ),
+            out,
+        )
+    )
+    assert not caplog.records
+
+
+def test_the_tools_count_boxes_by_class(tmp_path, out):
+    counts = prep.inspect(build(write(tmp_path / "in", voc(TEN)), out))["rows_by_class"]
+    assert counts == {"blue": 4, "green": 6, "red": 8}

@@ -1,6 +1,7 @@
 """Masks and further images find their sample wherever they lie, and keep their ids."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -10,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from layouts import as_tar, as_zip
+from layouts import Command, as_tar, as_zip
 from PIL import Image, ImageOps
 from scenes import number_of, scene, segmented
-from support import build, by_key, encoded, noise, opened, write
+from support import ROOT, build, by_key, encoded, noise, opened, write
 from tf_writer import tfrecord
 
 import prep
@@ -223,12 +224,12 @@ def test_left_beside_right_is_asked_about(tmp_path, out):
         ({"masks": "other"}, r"No image has a mask\. The images are named like .* like other/x\.png"),
         ({"masks": "key=b"}, "named 'key', which is taken"),
         ({"images": "a"}, "two or more"),
-        ({"masks": "b"}, r"b/0\.png could be the mask of both a/0\.png and c/0\.png"),
+        ({"masks": "b"}, r"b/0\.png could be the mask of both a/0\.jpg and a/0\.png"),
     ],
 )
 def test_flags_that_find_nothing_or_too_much_say_so(tmp_path, out, flags, message):
     photos = write(tmp_path / "in", segmented(SIX, "a/{}.png", "b/{}.png") | {"other/x.png": encoded(noise(4, 4))})
-    shutil.copytree(photos / "a", photos / "c")
+    shutil.copy(photos / "a/0.png", photos / "a/0.jpg")
     with pytest.raises(prep.PrepError, match=message):
         build(photos, out, **flags)
 
@@ -270,3 +271,98 @@ def test_a_split_of_parquet_whose_masks_are_empty_has_none(tmp_path, out, either
         pq.write_table(table, tmp_path / f"in/{split}.parquet")
     check(build(tmp_path / "in", out) / "train")
     assert "mask" not in prep.Dataset(out / "test").columns
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "rows"),
+    [
+        ("images/val/1", "train_masks/1_mask", [-1]),
+        ("images/train/1 images/test/1", "masks/train/1 masks/val/1", [0, -1]),
+        ("images/train/1 images/test/2", "masks/train/1 masks/val/2", [0, -1]),
+        ("frames/bear/0 frames/bus/0", "gt/bear/0 gt/camel/0", [0, -1]),
+        ("images/train_1 images/train_2", "masks/val_1 masks/val_2", [-1, -1]),
+        ("images/cat_1 images/cat_2", "masks/dog_1 masks/dog_2", [-1, -1]),
+        ("ct/volume-1 ct/volume-2", "gt/segmentation-2 gt/segmentation-1", [1, 0]),
+        ("images/cat/1 images/dog/2", "masks/2 masks/1", [1, 0]),
+        ("images-0/1 images-1/2", "masks-0/1 masks-0/2", [0, 1]),
+        ("trainval/images/1", "val/masks/1", [0]),
+        ("training/images/21_training test/images/01_test", "test/gt/01_manual1 training/gt/21_manual1", [1, 0]),
+    ],
+)
+def test_files_pair_only_where_their_paths_agree(images, masks, rows):
+    assert pair(*([f"{name}.png" for name in own.split()] for own in (images, masks)), "mask").tolist() == rows
+
+
+def laid_out(image, mask, splits=("train", "val")):
+    return {
+        n: v
+        for split in splits
+        for n, v in segmented(SIX, *(own.replace("SPLIT", split) for own in (image, mask))).items()
+    }
+
+
+CITYSCAPES = {
+    name: data
+    for kind in ("labelIds", "instanceIds", "color")
+    for name, data in laid_out(
+        "leftImg8bit/SPLIT/ulm/ulm_{}_leftImg.png", f"gtFine/SPLIT/ulm/ulm_{{}}_gtFine_{kind}.png"
+    ).items()
+}
+KNOWN = {
+    "Cityscapes": (CITYSCAPES, "val"),
+    "ADE20K": (
+        laid_out("images/SPLIT/ADE_{}.png", "annotations/SPLIT/ADE_{}.png", ["training", "validation"]),
+        "validation",
+    ),
+    "DeepGlobe": (laid_out("SPLIT/{}_sat.png", "SPLIT/{}_mask.png"), "val"),
+    "ISIC": (
+        laid_out(
+            "ISIC_Task1-2_SPLIT_Input/ISIC_{}.png",
+            "ISIC_Task1_SPLIT_GroundTruth/ISIC_{}_segmentation.png",
+            ["Training", "Test"],
+        ),
+        "ISIC_Task1-2_Test_Input",
+    ),
+    "nnU-Net": (segmented(SIX, "imagesTr/case_{}_0000.png", "labelsTr/case_{}.png"), ""),
+    "LEVIR": (
+        laid_out("SPLIT/A/{}.png", "SPLIT/label/{}.png") | laid_out("SPLIT/B/{}.png", "SPLIT/label/{}.png"),
+        "val",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_the_manuals_commands_for_well_known_sets(tmp_path, name):
+    (flags,) = re.findall(
+        rf"(?m)^\|[^|]*{name}[^|]*\| `prep images --input DIR([^`]*)`", (ROOT / "docs/vision.md").read_text()
+    )
+    files, split = KNOWN[name]
+    data = prep.Dataset(Command(tmp_path, files).run(flags).homes[split])
+    assert sorted(row["mask"].tobytes() for row in data) == sorted(np.int64(scene(n)[1]).tobytes() for n in SIX)
+    assert "label" not in data.columns
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("Cityscapes", "--masks '*_labelIds.png'"), ("LEVIR", "--images A B --masks label")]
+)
+def test_their_flags_are_offered(tmp_path, name, line):
+    assert any(line in offered for offered in Command(tmp_path, KNOWN[name][0]).advice())
+
+
+@pytest.mark.parametrize("classes", [("face_images", "face_mask"), ("Audi", "BMW", "Ford", "Ford GT")])
+def test_classes_that_are_named_like_masks_are_asked_about(tmp_path, classes):
+    command = Command(tmp_path, {f"{name}/{n}.png": encoded(noise(4, 4, seed=n)) for name in classes for n in SIX})
+    assert set(command.advised("--allow masks").labels()) == set(classes)
+
+
+def test_the_summary_lists_the_ids_and_names_jpeg_masks(tmp_path):
+    assert "a sample has 4 ids: 0, 1, 2, 3" in Command(tmp_path / "a", segmented(SIX)).run().messages
+    files = {"images/1.png": encoded(noise(9, 9, 3)), "masks/1.jpg": encoded(noise(9, 9), "JPEG")}
+    assert "1 came from JPEG files" in Command(tmp_path / "b", files).run().messages
+
+
+def test_a_doubt_that_no_flag_settles_names_what_stands_in_the_way(tmp_path, out):
+    files = {f"a/{name}_{n}.png": encoded(noise(4, 4)) for name in ("cat", "dog") for n in range(20)}
+    files |= {f"b/cat_{n}.png": encoded(noise(4, 4)) for n in range(20)}
+    with pytest.raises(prep.PrepError, match="Whichever is meant: 20 of 40 images have no mask"):
+        build(write(tmp_path / "in", files), out, masks="b")

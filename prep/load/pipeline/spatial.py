@@ -48,8 +48,8 @@ class Spatial:
             needed += SOURCE_SIZE
         elif affine and (recipe["kind"] != "images" or recipe["width"]):
             raise PrepError(
-                "geometry needs each source's size, which this data set does not have. "
-                "`prep images` stores it, so build a data set from before 0.2 again with --overwrite."
+                "geometry needs each source's size, which this data set does not have. Only `prep images` stores it, "
+                "and 0.1.0's did not."
             )
         pixels = [field for field in (*fields, *needed) if isinstance(field, Image | Mask)]
         if not pixels and (flip or crop is not None):

@@ -120,14 +120,16 @@ class ShardReader:
             raise self._damaged(shard.name, f"fails the checksum of its row {first + row}")
         return values
 
-    def last_column(self, number: int) -> list[Bytes]:
-        """A group's keys, without the rest of its bytes. They are not checked."""
+    def column(self, number: int, column: int) -> list[Bytes]:
+        """One column of a group, without the rest of its bytes. It is not checked."""
         group, (content, index) = self._group(number), self._spans(number)
         entries = self._read(index)
         if xxhash.xxh3_64_intdigest(entries) != group.index_checksum:
             raise self._damaged(index.name, "fails its checksum")
-        starts, sizes = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, -3:-1].T
-        data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), group.size - int(starts[0]))))
+        places = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, :-1].reshape(group.rows, -1, 2)
+        starts, sizes = places[:, column].T
+        size = max(1, int(starts[-1] + sizes[-1] - starts[0]))
+        data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), size)))
         starts = starts - starts[0]
         return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist(), strict=True)))
 

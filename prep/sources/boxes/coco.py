@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,8 +17,10 @@ from prep.records import UNSTATED
 from prep.sources.boxes.annotations import Annotated, Annotations, Box, bad, numbered_names
 from prep.sources.boxes.files import Files
 from prep.sources.input import Input
+from prep.sources.selectors import plain_paths
 from prep.sources.source import Header, ScanResult
-from prep.sources.tables.join import tidy
+from prep.sources.tables.join import probes_of, tidy
+from prep.sources.tables.names import Names
 from prep.sources.tables.table import Table, TableFile
 from prep.sources.text import decoded
 from prep.words import counted
@@ -74,6 +78,9 @@ class _Read:
 
 
 def recognise(files: Files) -> bool:
+    stated = files.input.layout.table
+    if stated is not None:
+        return bool(_with_boxes(files, stated))
     return len(files.named(r"(?i)\.json$")) <= _MOST_FILES and bool(_find(files))
 
 
@@ -101,6 +108,10 @@ def scan(files: Files) -> dict[str, ScanResult]:
         cells = dict(result.samples.cells)
         if (rows := cells.pop(_ROW, None)) is None:
             input.choices.note(f"No JSON file lists the images of {split}, so that split has no boxes.")
+        elif len(keys := result.samples.keys.cast(pa.large_string())) > len(keys.unique()):
+            counts = keys.value_counts()
+            key = counts.field("values")[int(np.argmax(counts.field("counts")))]
+            input.choices.find("repeated-images", f"{key} is listed several times, and would have a row for each.")
         result = replace(result, samples=replace(result.samples, cells=cells))
         results[split] = result if rows is None else annotations.put_on(result, rows.to_numpy())
     return results
@@ -109,15 +120,21 @@ def scan(files: Files) -> dict[str, ScanResult]:
 def _find(files: Files) -> list[str]:
     """The files that have boxes. COCO's own download has captions and keypoints too, for the same images."""
     keys = files.named(r"(?i)(^|/)instances[^/]*\.json$") or files.named(r"(?i)\.json$")
-    found = []
+    found, names = _with_boxes(files, keys), Names(pa.chunked_array([plain_paths(files.images)], pa.large_string()))
+    present = [name for name, own in found.items() if names.has(probes_of(own.names)).any()]
+    for name in (name for name in found if present and name not in present):
+        files.input.choices.note(f"Passed over {name}, since its images are not in the input.")
+    return present or list(found)
+
+
+def _with_boxes(files: Files, keys: Sequence[str]) -> dict[str, _Read]:
+    found: dict[str, _Read] = {}
     for _, file in (own for key in keys[: 8 * _MOST_FILES] for own in files.tables.stated([key])):
         with file.open() as stream:
             head = stream.read(_HEAD_BYTES).replace(b"\0", b"")
         if re.search(rb'"(images|annotations|categories)"\s*:\s*\[', head):
-            try:
-                found += [file.name] * bool(_read(files.input, file).categories)
-            except _NotCoco:
-                continue
+            with suppress(_NotCoco):
+                found |= {file.name: own} if (own := _read(files.input, file)).categories else {}
     return found
 
 

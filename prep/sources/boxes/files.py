@@ -28,7 +28,7 @@ from prep.sources.text import decoded
 from prep.storage.folder import Folder
 from prep.words import counted, some
 
-_TEXTS = r"(?i)\.(txt|xml|json|ya?ml|names)$"
+_TEXTS = r"(?i)\.(txt|xml|json|ya?ml|names|labels)$"
 _ARCHIVES = f"(?i){'|'.join(archive.names.removeprefix('(?i)') for archive in (TAR, ZIP))}"
 _ILLUSTRATIONS = 10
 _WITH_MASKS = 0.9

@@ -38,17 +38,21 @@ BOX_SOURCES = {
 def recognise_boxes(input: Input) -> list[Source]:
     """For loose images, the formats whose files lie among them, unless the layout says where their labels are."""
     layout = input.layout
-    if input.settled or input.file or input.is_table or layout.layout or layout.table is not None:
+    if input.settled or input.file or input.is_table or layout.layout or layout.table == ():
         return []
     if layout.label_column is not None or any("{label" in pattern.lower() for pattern in layout.pattern or ()):
         return []
     likely = {name: check for name, (_, names, check, _) in _FORMATS.items() if len(named(input.others, names))}
+    if layout.table:
+        likely = {"coco": coco.recognise} if all(name.lower().endswith(".json") for name in layout.table) else {}
     files = Files.loose(input) if likely else None
     return [BOX_SOURCES[name] for name, check in likely.items() if files and check(files)]
 
 
 def may_have_classes(input: Input) -> bool:
     """Whether folders or a table may give each image a label, as ImageNet's do beside its boxes."""
+    if input.layout.table:
+        return False
     if len(named(input.others, r"(?i)\.ya?ml$")) and len(named(input.others, r"(?i)(^|/)labels/.*\.txt$")):
         return False  # Only YOLO has both, and its folders are splits under any name.
     paths = some_paths(Samples.of_files(input.images))

@@ -18,7 +18,7 @@ from prep.sources.detect.splits import split_word
 from prep.sources.pattern import INSIDE, escape
 from prep.sources.source import ScanResult
 
-_CLASS_LISTS = r"(?i)(\.names|(^|/)classes\.txt)$"
+_CLASS_LISTS = r"(?i)(\.names|\.labels|(^|/)classes\.txt)$"
 _MOST_WITHOUT = 0.5
 _SLACK = 0.5
 """How far a share of a side may lie outside 0 to 1. Anything further is in pixels."""
@@ -26,7 +26,11 @@ _SLACK = 0.5
 
 def recognise(files: Files) -> bool:
     keys = _label_files(files)
-    some = [parse(files.text(key)) for key in keys[:: len(keys) // 8 + 1]] if 4 * len(keys) >= len(files.images) else []
+    some = (
+        [parse(files.text(key), keypoints=True) for key in keys[:: len(keys) // 8 + 1]]
+        if 4 * len(keys) >= len(files.images)
+        else []
+    )
     return 2 * sum(bool(own.problem) for own in some) < len(some) and any(own.boxes for own in some)
 
 
@@ -37,7 +41,12 @@ def scan(files: Files) -> dict[str, ScanResult]:
 
     def collect(images: list[Annotated]) -> Annotations:
         if any(box.extras for image in images for box in image.boxes):
-            files.input.choices.note("Only boxes are stored: no outline, keypoint or confidence.")
+            longer = (
+                "keypoints"
+                if keypoints
+                else "an outline, or with six, a confidence. Keypoints need kpt_shape in the YAML"
+            )
+            files.input.choices.note(f"Only boxes are stored. A line of more than five numbers is taken for {longer}.")
         highest = max((box.label for image in images for box in image.boxes), default=0)
         return replace(Annotations.of(images), classes=numbered_names(names or {highest: ""}))
 

@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from prep.sources.detect.splits import is_split_name
+from prep.sources.detect.splits import is_split_name, split_word
 from prep.sources.pattern import ARCHIVE, escape
 from prep.sources.samples import Samples
 
-PICTURE_FOLDER = re.compile(r"(?i)(\w*[-_ ])?((jpeg)?(images?|imgs?)|photos|rgb|frames|leftimg8bit)(tr|ts)?")
+PICTURE_FOLDER = re.compile(r"(?i)(\w*[-_ ])?((jpeg)?(images?|imgs?)|photos|rgb|frames|leftimg8bit)(tr|ts)?|.+_input")
 MASK_FOLDER = re.compile(
     r"(?i)(\w*[-_ ])?(masks?|labels?|ann(otations?|ot)?|gt(fine|coarse)?|ground[-_ ]?truths?|trimaps?|manual|depths?|"
     r"seg(s|mentation\w*)?)(tr|ts)?"
@@ -48,10 +48,23 @@ def mask_folders(paths: Sequence[str]) -> dict[str, str]:
 
 
 def mask_marks(paths: Sequence[str]) -> list[str]:
-    """The ends, such as _mask, by which many names differ from those of other files."""
+    """The ends, such as _mask, that many names add to another file's name, or put in place of its last word."""
     stems = {posixpath.splitext(path)[0] for path in paths}
-    marks = [found[2] for stem in stems if (found := MASK_STEM.fullmatch(stem)) and found[1] in stems]
+    bases = stems | {re.sub(r"[-_. ][^\W_]+$", "", stem) for stem in stems if not MASK_STEM.fullmatch(stem)}
+    marks = [found[2] for stem in stems if (found := MASK_STEM.fullmatch(stem)) and found[1] in bases]
     return sorted(set(marks)) if 10 * len(marks) >= len(stems) else []
+
+
+def kinds_in(paths: Sequence[str], folder: str) -> list[str]:
+    """Patterns for the kinds of file in a folder that has several for each image, as Cityscapes' has."""
+    names = [path.rpartition("/")[2] for path in paths if folder in path.split("/")[:-1]]
+    ends = Counter(found[0] for name in names if (found := re.search(r"[-_.][A-Za-z]+\.\w+$", name)))
+    return [f"*{escape(end)}" for end, count in sorted(ends.items()) if len(names) / 8 <= count < len(names)]
+
+
+def may_be_a_class(folder: str) -> bool:
+    """As `face_mask` and `with_mask` may, whatever lies beside them."""
+    return bool(re.fullmatch(r"(?i).+[-_ ]mask", folder)) and not split_word(folder)
 
 
 def any_of(names: Sequence[str]) -> str:

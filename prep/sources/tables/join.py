@@ -135,7 +135,7 @@ def _best_rule(probes: list[str], names: Names, beside: str, hint: str, place: s
         for spelt, form, suffix in by_name.get(steps[-1], ()):
             for kept in range(1, len(posixpath.commonprefix([steps[::-1], form[::-1]])) + 1):
                 drop, prefix = ("".join(f"{step}/" for step in start[:-kept]) for start in (written.split("/"), spelt))
-                if not drop or prefix in ("", beside) or re.match(r"/|~|\w+:", drop):
+                if not drop or prefix in ("", beside) or re.match(r"/|~|\w+:|\.\./", drop):
                     hits[_Rule(drop, prefix, suffix)].add(written)
     if not hits and not any("/" in probe for probe in probes) and names.has(probes).any():
         return _Rule("", beside, ""), False
@@ -143,9 +143,10 @@ def _best_rule(probes: list[str], names: Names, beside: str, hint: str, place: s
         example = f" The files there are named like {files[0]}." if len(files) else ""
         raise NoneFound(f"None of the files that {place} names, such as {probes[0]}, is in the input.{example}")
 
-    def fitness(rule: _Rule) -> tuple[int, bool, bool, bool]:
+    def fitness(rule: _Rule) -> tuple[int, bool, bool, bool, int]:
         masks = MASK_FOLDER.fullmatch(posixpath.basename(rule.prefix[:-1]))
-        return -len(rule.drop), not masks, bool(re.search(_mention(hint), rule.prefix)), rule.prefix == beside
+        near = len(posixpath.commonprefix([rule.prefix.split("/"), beside.split("/")]))
+        return -len(rule.drop), not masks, bool(re.search(_mention(hint), rule.prefix)), rule.prefix == beside, near
 
     most = max(hits, key=lambda rule: (len(hits[rule]), fitness(rule)))
     # A folder that has namesakes of most of the files is as likely, even if it has a few less.

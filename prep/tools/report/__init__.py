@@ -7,7 +7,7 @@ import jinja2
 import msgspec
 import numpy as np
 
-from prep.fields import Image
+from prep.fields import BOXES, Image
 from prep.format import names
 from prep.format.figures import image_figures
 from prep.format.manifest import own_file, read_splits
@@ -57,7 +57,7 @@ def _section(name: str, data: Dataset, hashes: RowHashes, share: int) -> dict[st
         "sheet": contact_sheet(data, share),
         "compared": before_and_after(data),
         "images": image_figures(manifest.figures),
-        "classes": _balance(findings.rows_by_class(data, hashes)),
+        "classes": _balance(findings.rows_by_class(data, hashes), "boxes" if BOXES in manifest.columns else "rows"),
         "rejects": {
             reason: list(islice((reject for reject in rejects if reject["reason"] == reason), _LISTED))
             for reason in manifest.rejects
@@ -68,16 +68,16 @@ def _section(name: str, data: Dataset, hashes: RowHashes, share: int) -> dict[st
     }
 
 
-def _balance(sizes: dict[str, int]) -> dict[str, dict[str, int]]:
+def _balance(sizes: dict[str, int], counted: str) -> dict[str, dict[str, int]]:
     """Bar charts by title: each class if there are few, and otherwise how their sizes are spread."""
     if len(sizes) <= _MOST_BARS:
-        return {"Rows in each class": sizes} if sizes else {}
+        return {f"{counted.capitalize()} in each class": sizes} if sizes else {}
     counts = np.array(list(sizes.values()))
     edges = np.unique([counts.min(), *np.geomspace(max(1, counts.min()), counts.max() + 1, 13).round().astype(int)])
     spread = zip(edges, edges[1:] - 1, np.histogram(counts, edges)[0].tolist(), strict=False)
     ranked = sorted(sizes.items(), key=lambda item: item[1])
     return {
-        "Classes by their number of rows": {
+        f"Classes by their number of {counted}": {
             f"{low:,} to {high:,}" if high > low else f"{low:,}": n for low, high, n in spread
         },
         "The largest classes": dict(ranked[:-11:-1]),
