@@ -28,7 +28,7 @@ def test_auto_uses_the_attached_cluster_gives_the_same_bytes_and_leaves_it_runni
 def test_a_workers_error_arrives_as_one_message(faces, tmp_path, out):
     source = write(shutil.copytree(faces, tmp_path / "in"), {"id_9/odd.png": swatch(0)})
     with pytest.raises(prep.PrepError, match=r"^Can't use id_9/odd\.png: it is 8x8"):
-        build(source, out, engine="ray", shard_rows=60)
+        build(source, out, engine="ray", shard_rows=60, dtype="float16")
 
 
 def test_workers_with_other_versions_are_refused_before_any_work(faces, out, monkeypatch):

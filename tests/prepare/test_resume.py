@@ -128,7 +128,8 @@ def test_overwrite_removes_only_what_prep_wrote_and_only_for_a_sound_job(faces, 
     with pytest.raises(prep.PrepError, match=r"1 of 1 samples .* nothing was published"):
         build(write(tmp_path / "in", {"x.jpg": b""}), out, overwrite=True, **SMALL)
     with pytest.raises(prep.PrepError, match="but the first image is"):
-        build(write(tmp_path / "in", {"y.png": swatch(1), "z.png": swatch(1, (9, 9))}), out, overwrite=True)
+        two_sizes = write(tmp_path / "in", {"y.png": swatch(1), "z.png": swatch(1, (9, 9))})
+        build(two_sizes, out, overwrite=True, dtype="float32")
     prep.clean(out)
     assert stored(out) == before
     build(faces, out, overwrite=True, keep=0, **FEW)

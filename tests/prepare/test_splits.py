@@ -60,7 +60,9 @@ def test_one_split_is_not_rebuilt_with_other_pixels(source, out, settings, fact)
 def test_sizes_differ_only_where_both_were_asked_for_and_that_is_said(source, out, capsys):
     write(source, {"val/cat/1.png": swatch(1, (9, 9))})
     with pytest.raises(prep.PrepError, match=r"val/cat/1\.png: it is 9x9"):
-        build(source, out)
+        build(source, out, dtype="float32")
+    build(source, out, overwrite=True)
+    assert prep.Dataset(out / "train").columns["image"] == prep.Dataset(out / "val").columns["image"]
     build(source, out, width=8, height=8, overwrite=True)
     build(source, out, width=6, height=6, splits=["val"], overwrite=True)
     assert "train stays at 8x8, and this job stores 6x6" in capsys.readouterr().err

@@ -224,7 +224,7 @@ def test_left_beside_right_is_asked_about(tmp_path, out):
         ({"masks": "other"}, r"No image has a mask\. The images are named like .* like other/x\.png"),
         ({"masks": "key=b"}, "named 'key', which is taken"),
         ({"images": "a"}, "two or more"),
-        ({"masks": "b"}, r"b/0\.png could be the mask of both a/0\.jpg and a/0\.png"),
+        ({"masks": "b", "exclude": "other"}, r"b/0\.png could be the mask of both a/0\.jpg and a/0\.png"),
     ],
 )
 def test_flags_that_find_nothing_or_too_much_say_so(tmp_path, out, flags, message):
