@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test test-oldest-ray lint peers bench
+.PHONY: install demo test test-oldest-ray frameworks test-frameworks lint peers bench
 
 install: .venv/installed
 
@@ -27,6 +27,18 @@ test: .venv/installed-dev
 test-oldest-ray: .venv/oldest-ray
 	PYTHONPATH=$(CURDIR)/$< $(BIN)/python -m pytest --numprocesses 2 --dist loadfile \
 		tests/prepare/test_faults.py tests/prepare/test_ray.py tests/prepare/test_embedded_ray.py
+
+# They have an environment of their own, so that the other tests run without them, as most users do.
+.venv-frameworks/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 \
+		--editable '.[torch,dev]' --group frameworks
+	touch $@
+
+frameworks: .venv-frameworks/installed
+
+test-frameworks: frameworks
+	.venv-frameworks/bin/python -m pytest --numprocesses 2 tests/frameworks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ Suite = Literal[
     "packed",
     "planning",
     "loading",
+    "choosing",
     "gpu",
     "cluster",
     "images",

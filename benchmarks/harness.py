@@ -171,6 +171,13 @@ def peer(script: str, *arguments: object, **options: Any) -> Run:
         raise
 
 
+def with_frameworks(script: str, *arguments: object) -> Any:
+    """What one of these scripts says, in the environment that has both prep and TensorFlow."""
+    if not (python := ROOT / ".venv-frameworks/bin/python").exists():
+        raise Unavailable("TensorFlow is not installed: run `make frameworks`")
+    return run(python, ROOT / "benchmarks" / script, *arguments).said
+
+
 def _certificate(folder: Path) -> str:
     """Write a key and a self-signed certificate for 127.0.0.1 under MinIO's names, and give the certificate's path."""
     if not shutil.which("openssl"):

@@ -139,9 +139,13 @@ def _one_shard_many_times(bench: Bench, folder: Path) -> None:
     (folder / names.MANIFEST).write_text(json.dumps(manifest | {"rows": 1032 * shard["rows"]}))
 
 
+def full_size_faces(bench: Bench) -> Path:
+    return bench.made("full-size", partial(_one_shard_many_times, bench))
+
+
 def full_size(bench: Bench) -> Iterator[Row]:
     steps = max(60, bench.count(1500))
-    said = ours("full_size", bench.made("full-size", lambda folder: _one_shard_many_times(bench, folder)), steps)
+    said = ours("full_size", full_size_faces(bench), steps)
     yield Row("First batch of 17 million rows", said["first"], " s", "one full shard, linked 1,032 times", at_most=3)
     yield Row("Resuming them at nine tenths, on other ranks", said["resume"], " s", at_most=3)
     detail = f"{said['early'] / 1e6:.0f} MB in the first {steps // 2} steps, {said['late'] / 1e6:.0f} MB in the next"

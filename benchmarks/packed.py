@@ -148,7 +148,9 @@ def updates(bench: Bench) -> Iterator[Row]:
 def _window(share: float | None, data: prep.Dataset) -> Iterator[None]:
     """With a shuffle window of this share of the data, in place of the usual size."""
     with (
-        mock.patch("prep.load.stream.WINDOW_BYTES", int(share * data.manifest.bytes)) if share else mock.patch.dict({})
+        mock.patch("prep.load.read.prefetch.WINDOW_BYTES", int(share * data.manifest.bytes))
+        if share
+        else mock.patch.dict({})
     ):
         yield
 

@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from prep.load.pipeline.crops import CenterCrop as CenterCrop
     from prep.load.pipeline.crops import RandomCrop as RandomCrop
     from prep.load.pipeline.crops import RandomResizedCrop as RandomResizedCrop
+    from prep.load.samplers.groups import Groups as Groups
     from prep.load.samplers.patches import Patches as Patches
     from prep.load.samplers.windows import Windows as Windows
+    from prep.load.select.mix import mix as mix
     from prep.load.unpaired import Unpaired as Unpaired
     from prep.prepare.job import Job as Job
     from prep.prepare.job import Prices as Prices
@@ -53,6 +55,8 @@ _HOMES = {
     "CenterCrop": "load.pipeline.crops",
     "RandomCrop": "load.pipeline.crops",
     "RandomResizedCrop": "load.pipeline.crops",
+    "Groups": "load.samplers.groups",
+    "mix": "load.select.mix",
     "Patches": "load.samplers.patches",
     "Unpaired": "load.unpaired",
     "Windows": "load.samplers.windows",
@@ -66,5 +70,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    with_torch = {"Loader", "doctor"}
+    with_torch = {"Loader"}
     return sorted({*globals(), *_HOMES} - (set() if find_spec("torch") else with_torch))

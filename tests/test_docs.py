@@ -21,7 +21,8 @@ import prep
 
 BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
-READERS = ("docs/training.md", "docs/format.md")
+READERS = ("docs/training.md", "docs/format.md", "docs/choosing.md", "docs/frameworks.md")
+ELSEWHERE = ("docs/cluster.md", "docs/frameworks.md")
 
 
 def runnable(page):
@@ -34,7 +35,7 @@ def wav(samples):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page) and page != "docs/cluster.md"])
+@pytest.mark.parametrize("page", [page for page in MANUAL if runnable(page) and page not in ELSEWHERE])
 def test_the_page_runs(page, faces, images, tmp_path):
     run_page(page, runnable(page), faces, images, tmp_path)
 
@@ -51,6 +52,7 @@ def run_page(page, blocks, faces, images, tmp_path):
     if page in READERS:
         build(faces, out / "faces", width=96, height=112)
         build(faces, out / "small", encoding="jpeg")
+        build(faces, out / "more", width=96, height=112, exclude="id_[0-5]")
         build(data / "play", out / "play", prep.Episodes())
         build(data / "shapes", out / "shapes", prep.Points())
         sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
@@ -59,12 +61,16 @@ def run_page(page, blocks, faces, images, tmp_path):
     script += "\n".join(
         code if kind == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)" for kind, code in blocks
     )
-    script = script if torch.cuda.is_available() else script.replace('"cuda"', '"cpu"')
+    script = (
+        script
+        if torch.cuda.is_available()
+        else script.replace('"cuda"', '"cpu"').replace("prep doctor", "prep doctor --cpu")
+    )
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     said = python(
         write(tmp_path, {"page.py": script + "\nprint('steps', len(steps))"}) / "page.py", cwd=tmp_path, env=path
     )
-    assert ("steps 0" in said) != any("step(" in code for _, code in blocks)
+    assert ("steps 0" in said) != any(re.search(r"(?<![\w.])step\(", code) for _, code in blocks)
 
 
 def test_the_cluster_page_configures_a_stack_and_ray_takes_its_commands(s3, tmp_path, monkeypatch):

@@ -2,43 +2,60 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 
 from prep.errors import PrepError
+from prep.format.manifest import read_splits
 from prep.load.read.cache import Cache
 from prep.load.read.shard_reader import ShardReader
 from prep.machine import usable_cpus, usable_memory
 from prep.storage import FIRST_CONTACT, open_folder
+from prep.tools import frameworks
 from prep.tools.stages import measure_stages
 from prep.words import printable, size_in_words, time_in_words
 
-Check = tuple[str, bool, str]
-"""What was checked, whether it is well, and the finding."""
+Check = tuple[str, bool | None, str]
+"""What was checked, whether it is well or None if that can't be told, and the finding."""
 
 _STAGES = {"read": "reading", "decode": "decoding", "copy": "copying"}
+_MARKS = {True: "ok", False: "FIX", None: "?"}
 
 
-def doctor(output: str | None = None, /) -> None:
+def doctor(output: str | None = None, /, cpu: bool = False) -> None:
     """Check this machine for training, and how fast it can feed a data set. To try your own step, see prep.doctor.
 
+    It exits with 1 if it finds something to fix.
+
     Args:
-        output: A data set, local or s3://.
+        output: A data set or a folder of splits, local or s3://.
+        cpu: Training on the CPU is meant, so look for no GPU.
     """
-    gpu = _gpu()
-    for name, well, finding in (gpu, *_machine(), *_buckets(output)):
-        print(printable(f"{'ok  ' if well else 'FIX '} {name:<9} {finding}"))
+    seen = [] if cpu else list(map(frameworks.gpus_of, frameworks.installed()))
+    checks = [*([] if cpu else _gpus(seen)), *_machine(), *_buckets(output)]
+    for name, well, finding in checks:
+        print(printable(f"{_MARKS[well]:<4} {name:<9} {finding}"))
     if output:
-        _feeding(ShardReader(output, None, None, None), gpu[1])
+        folder = open_folder(output, FIRST_CONTACT)
+        for uri in [f"{folder.uri}/{split}" for split in read_splits(folder)] or [output]:
+            _feeding(ShardReader(uri, None, None, None), any(own.names for own in seen if own.framework == "torch"))
+    if any(well is False for _, well, _ in checks):
+        sys.exit(1)
 
 
-def _gpu() -> Check:
-    if not find_spec("torch"):
-        return "GPU", False, "torch is not installed. Install a CUDA build: see pytorch.org/get-started."
-    from prep.load.adapters.device import gpu_names, why_no_cuda
-
-    cause = why_no_cuda()
-    return "GPU", not cause, f"torch can't use one, because {cause}." if cause else ", ".join(gpu_names())
+def _gpus(seen: list[frameworks.Gpus]) -> Iterator[Check]:
+    """One framework that sees a GPU is enough, since the others may only have come with some package."""
+    if not seen:
+        yield "GPU", None, "can't tell, since none of torch, TensorFlow and JAX is installed"
+    for framework, names, cause in seen:
+        if names:
+            yield "GPU", True, f"{framework} sees {', '.join(names)}"
+        else:
+            yield (
+                "GPU",
+                None if any(own.names for own in seen) else False,
+                f"{framework} can't use one, because {cause}.",
+            )
 
 
 def _machine() -> Iterator[Check]:

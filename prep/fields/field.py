@@ -93,6 +93,10 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
         """A value as `to_arrow` takes it."""
         return value
 
+    def from_stored(self, value: Bytes) -> Encoded:
+        """A stored value as `encode` gave it."""
+        return self.decode(value) if self.native else bytes(value)
+
     def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         """The size in the file of each encoded value."""
         sizes = (

@@ -30,6 +30,9 @@ class LabelSet(Field, frozen=True):
     def prefix_bytes(self) -> int:
         return _STORED.prefix_bytes
 
+    def from_stored(self, value: Bytes) -> Encoded:
+        return sorted(_STORED.from_stored(value))
+
     def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         return _STORED.stored_bytes(values)
 

@@ -30,6 +30,9 @@ class NumberList(Field, frozen=True):
         """Parquet keeps the lists' lengths before all of their numbers."""
         return 0
 
+    def from_stored(self, value: Bytes) -> Encoded:
+        return NumberList.decode(self, value).tolist()
+
     def stored_bytes(self, values: Sequence[Encoded]) -> Numbers:
         return super().stored_bytes(values) * self.decoded_bytes
 

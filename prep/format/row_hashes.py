@@ -47,7 +47,7 @@ class Duplicates:
     def extra_rows(self) -> int:
         return len(self.rows) - len(self.starts)
 
-    def first(self, count: int) -> list[RowNumbers]:
+    def first(self, count: int | None) -> list[RowNumbers]:
         """Those with differing labels come first."""
         ends = [*self.starts[1:], len(self.rows)]
         return [self.rows[self.starts[i] : ends[i]] for i in np.argsort(~self.conflicting, kind="stable")[:count]]

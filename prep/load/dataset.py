@@ -2,15 +2,14 @@
 
 import operator
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xxhash
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from prep import seeded
 from prep.errors import PrepError
 from prep.fields import BOXES, KEY, AnyField, BoxValues, Image
 from prep.fields.boxes import have_area
@@ -18,8 +17,13 @@ from prep.format.manifest import Manifest, numbered_classes
 from prep.load.pipeline.columns import common_shape
 from prep.load.pipeline.transform import Sample, Transform, TransformFailed, call, check_transform
 from prep.load.read.shard_reader import ShardReader
+from prep.load.read.stores import Stores
+from prep.load.select.choices import Balanced, Choice, Fixed, Flags, Items, as_array, first_epoch, unweighted
+from prep.load.select.picking import as_selection, firsts_of_each, rows_at, rows_with_keys
+from prep.load.select.values import check_comparable, class_labels, column_values, find_column, hashed, value_hashes
 from prep.ops.normalise import denormalise
 from prep.ops.statistics import Statistics
+from prep.storage import FIRST_CONTACT, open_folder
 
 if TYPE_CHECKING:
     from prep.load.adapters.batches import Batches
@@ -33,6 +37,9 @@ class Dataset:
     It is a map-style data set for a stock torch `DataLoader`, forked or spawned, and is safe to share between
     threads. `cache_dir` and `cache_bytes` set the disk cache for S3, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
     `transform` makes a dict of each row's dict, whose images are uint8 HWC. Every reader of this object applies it.
+
+    `select`, `split`, `unique`, `balanced` and `prep.mix` give data sets too, and copy nothing. Where the rows differ
+    from epoch to epoch, indexing and `column` give those of the first.
     """
 
     def __init__(
@@ -46,20 +53,42 @@ class Dataset:
     ) -> None:
         check_transform(transform)
         self.transform = transform
-        self.reader = ShardReader(uri, version, cache_dir, cache_bytes)
+        self.stores = Stores.of(ShardReader(uri, version, cache_dir, cache_bytes))
+        self.choice: Choice = Fixed(range(self.manifest.rows))
+        self.splits: int = self.manifest.recipe.get("saved", {}).get("splits", 0)
+        """How many `split` calls led to these rows. Each must draw anew, since the earlier ones' rows are gone."""
+
+    @classmethod
+    def of(cls, stores: Stores, choice: Choice, transform: Transform | None, splits: int) -> Dataset:
+        """For the package's own use."""
+        data = cls.__new__(cls)
+        data.stores, data.choice, data.transform, data.splits = stores, choice, transform, splits
+        return data
+
+    def choosing(self, choice: Choice, splits: int = 0) -> Dataset:
+        """For the package's own use."""
+        return Dataset.of(self.stores, choice, self.transform, self.splits + splits)
+
+    @property
+    def reader(self) -> ShardReader:
+        """Of the stored data set, or of the first in a mix."""
+        return self.stores.members[0].reader
 
     @property
     def uri(self) -> str:
-        return self.reader.folder.uri
+        return self.stores.uri
 
     @property
     def version(self) -> int:
         """From 1. Each update and overwrite of the output adds one."""
+        if len(self.stores.members) > 1:
+            raise PrepError("A mix has no version. Each of its sets has its own.")
         return self.reader.version
 
     @property
     def manifest(self) -> Manifest:
-        return self.reader.manifest
+        """Of all that is stored, whichever rows are chosen."""
+        return self.stores.manifest
 
     @property
     def columns(self) -> dict[str, AnyField]:
@@ -88,18 +117,23 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """Class names by label. Where the source has only numbers, they are those numbers."""
-        return self.reader.class_names or numbered_classes(self.reader.folder, self.manifest)
+        return self.stores.class_names or numbered_classes(self.reader.folder, self.manifest)
 
     def __len__(self) -> int:
-        return self.manifest.rows
+        return self.choice.size
+
+    @cached_property
+    def _rows(self) -> Items:
+        """The stored row at each position."""
+        return first_epoch(self.choice, self.stores.starts)
 
     def __getitem__(self, which: int | str) -> Sample:
         """The row at a position, or with a key. Images are as stored: uint8 HWC, or normalised floats in CHW."""
         row = self.index(which) if isinstance(which, str) else operator.index(which)
-        manifest = self.reader.manifest
-        if not -manifest.rows <= row < manifest.rows:
+        manifest = self.stores.manifest
+        if not -len(self._rows) <= row < len(self._rows):
             raise IndexError(f"{self.uri} has {len(self):,} rows, so there is no row {row:,}.")
-        values = self.reader.row(row % manifest.rows)
+        values = self.stores.row(int(self._rows[row]))
         sample: Sample = {
             column.name: column.decode(value) for column, value in zip(manifest.columns, values, strict=True)
         }
@@ -127,9 +161,75 @@ class Dataset:
         row = self._find(key)
         if row is None:
             raise KeyError(
-                f"{self.uri} has no row with the key {key!r}. Its keys are like {KEY.decode(self.reader.row(0)[-1])!r}."
+                f"{self.uri} has no row with the key {key!r}. Its keys are like {KEY.decode(self.stores.row(0)[-1])!r}."
             )
         return row
+
+    def column(self, name: str) -> NDArray[Any]:
+        """One column's values, as rows have them, in one array. No other column is read, and no transform applies."""
+        return column_values(self.stores, find_column(self.stores, name), self._rows)
+
+    def select(self, rows: ArrayLike | slice | Iterable[str]) -> Dataset:
+        """The rows at these positions, in that order, or those that a mask is true for, or all with these keys.
+
+        They are the same in every epoch.
+        """
+        given = as_selection(rows)
+        if isinstance(given, np.ndarray) and given.dtype.kind in "UTO":
+            return self.choosing(Fixed(rows_with_keys(self.stores, self.choice.support, given)))
+        return self.choosing(Fixed(rows_at(self._rows, given)))
+
+    def split(self, share: float, by: str | None = None, seed: int = 0) -> tuple[Dataset, Dataset]:
+        """The other rows, and about that share of them, by a hash of each key. An update moves no row across.
+
+        `by` names a column to go by instead, so that the rows with one value stay together.
+        """
+        if not (isinstance(share, float | np.floating) and 0 < share < 1):
+            raise PrepError(f"The share to split off can't be {share!r}. Give a number between 0 and 1, such as 0.1.")
+        support, column = self.choice.support, KEY if by is None else find_column(self.stores, by)
+        hashes = value_hashes(self.stores, column, support)
+        inside = seeded.uniform(hashes, operator.index(seed), "split", self.splits) < share
+        if inside.all() or not inside.any():
+            raise PrepError(
+                f"Splitting off {share:g} by {column.name} leaves one side empty, since there are only "
+                f"{len(np.unique(hashes)):,} values. Pass another share or seed."
+            )
+        return self._keeping(~inside, 1), self._keeping(inside, 1)
+
+    def unique(self, against: str | os.PathLike[str] | Dataset | None = None) -> Dataset:
+        """Only the first of the rows with one stored content, and none whose content `against` has."""
+        support, other = self.choice.support, None if against is None else opened(against)
+        check_comparable([self.stores, *([] if other is None else [other.stores])])
+        contents = self.stores.hashes("content", support)
+        kept = firsts_of_each(contents)
+        if other is not None:
+            kept &= ~np.isin(contents, other.stores.hashes("content", other.choice.support))
+        data = self._keeping(kept)
+        if isinstance(data.choice, Fixed):  # It may have named a row twice.
+            return data.choosing(Fixed((rows := as_array(data.choice.items))[firsts_of_each(rows)]))
+        return data
+
+    def balanced(self) -> Dataset:
+        """Each class equally often, to within one row, in an epoch as long as this one's. Each epoch has other rows."""
+        if (among := unweighted(self.choice)) is None:
+            raise PrepError("A mix with weights or samples can't be balanced too. Balance each set, and then mix them.")
+        return self.choosing(Balanced(among, class_labels(self.stores, among.items, "balanced()")))
+
+    def save(self, uri: str | os.PathLike[str]) -> Dataset:
+        """Copy the rows to a new or empty folder, local or s3://, as a plain data set, and open that.
+
+        The transform is not applied. The result has it too.
+        """
+        from prep.load.select.save import save
+
+        save(self.stores, self.choice, self.splits, open_folder(uri, FIRST_CONTACT))
+        return Dataset(uri, transform=self.transform)
+
+    def _keeping(self, kept: Flags, splits: int = 0) -> Dataset:
+        """`kept` has a flag for each row that any epoch may have."""
+        stored, support = np.zeros(self.manifest.rows, bool), self.choice.support
+        stored[slice(support.start, support.stop) if isinstance(support, range) else support] = kept
+        return self.choosing(self.choice.keeping(stored), splits)
 
     def batches(self, batch_size: int, **options: Any) -> Batches:
         """Dicts of NumPy arrays, an epoch for each pass. See `Batches` for the options."""
@@ -142,16 +242,16 @@ class Dataset:
 
     def _find(self, key: str) -> int | None:
         hashes, rows = self._keys
-        wanted = np.uint64(xxhash.xxh3_64_intdigest(key.encode()))
+        (wanted,) = hashed([key.encode()])
         candidates = sorted(rows[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")].tolist())
-        return next((row for row in candidates if self.reader.row(row)[-1] == key.encode()), None)
+        return next((row for row in candidates if self.stores.row(int(self._rows[row]))[-1] == key.encode()), None)
 
     @cached_property
     def _keys(self) -> tuple[NDArray[np.uint64], NDArray[np.unsignedinteger]]:
-        def hashed(group: int) -> NDArray[np.uint64]:
-            return np.fromiter(map(xxhash.xxh3_64_intdigest, self.reader.column(group, -1)), np.uint64)
-
-        with ThreadPoolExecutor(32 if self.reader.folder.remote else 1) as pool:
-            hashes = np.concatenate(list(pool.map(hashed, range(len(self.reader.groups)))))
+        hashes = value_hashes(self.stores, KEY, self._rows)
         rows = np.argsort(hashes).astype(np.min_scalar_type(len(self)))
         return hashes[rows], rows
+
+
+def opened(data: str | os.PathLike[str] | Dataset) -> Dataset:
+    return data if isinstance(data, Dataset) else Dataset(data)

@@ -11,12 +11,13 @@ except ModuleNotFoundError:
     raise PrepError("prep.Loader needs torch. Install it, or use prep.Dataset(...).batches(...).") from None
 
 from prep.load.adapters.device import Device
+from prep.load.adapters.steps import TakesSteps
 from prep.load.dataset import Dataset
 from prep.load.pipeline.crops import AnyCrop
 from prep.load.stream import Options, Stream
 
 
-class Loader(Stream):
+class Loader(Stream, TakesSteps):
     """Dicts of tensors on `device`: `image` as normalised NCHW, `label`, and any other numeric column.
 
     Each pass is the next epoch, but a look at one batch moves nothing. Over all ranks each sample comes once an
@@ -34,11 +35,12 @@ class Loader(Stream):
             `RandomCrop`. Masks and boxes follow their image. Without a crop, images of varied sizes are padded.
         dtype: Of the images, float32 by default. With `torch.uint8` they are not normalised.
         drop_last: Give only full batches.
+        pad: Fill up every rank's last batch, and add `valid`, which is false for the filling.
         transform: From a sample's dict to a dict, after crop and flip and before normalising. It runs in the
             workers, and its images are uint8 CHW tensors. The global random generators are seeded for each sample.
         mean: With or without `std`, in place of the stored one.
         resident: Decode everything now, and keep it on the device.
-        sample: `Windows` or `Patches`, where one row offers many samples.
+        sample: `Windows` or `Patches`, where one row offers many samples, or `Groups` of rows by class.
         columns: Names to give in place of the default, for which `...` stands. Text comes as lists. "geometry" is
             each sample's 3x3 map from (x, y, 1) in its source to the batch's pixels.
         key: Give each sample's key too.

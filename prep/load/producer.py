@@ -13,21 +13,24 @@ from prep.errors import PrepError
 from prep.fields import BOXES, KEY, Field
 from prep.fields.deferred import ImageFormat
 from prep.load.adapters.host import Host
-from prep.load.order.numbering import Numbering
+from prep.load.order.numbering import Epochs
 from prep.load.order.order import Order, RankPlan, Stage
 from prep.load.pipeline.crops import Crop
 from prep.load.pipeline.make import Pipeline
 from prep.load.pipeline.transform import TransformFailed, check_alike
 from prep.load.pipeline.workers import Workers
-from prep.load.read.prefetch import Prefetcher, default_workers
+from prep.load.read.prefetch import Prefetcher, default_workers, window_size
 from prep.load.read.resident import Resident
-from prep.load.read.shard_reader import ShardReader
+from prep.load.read.stores import Stores
 from prep.load.samplers.rows import Rows
 from prep.load.samplers.sampler import BatchIndex, Sampler
+from prep.load.select.choices import Fixed, Items, places_in
 from prep.ops.buffer_pool import BufferPool
 from prep.words import size_in_words
 
 Batch = dict[str, Any]
+
+VALID = "valid"
 
 _LOAD_BYTES = 8 << 20
 """Small batches are made several at a time, as one load, because each load costs about 0.2 ms of Python."""
@@ -50,13 +53,16 @@ class _Running:
 class Producer:
     """Makes one reader's batches. Its threads and workers last until `close`. A forked child starts its own."""
 
-    reader: ShardReader
+    stores: Stores
+    wanted: Items
+    """The rows of any epoch."""
     sampler: Sampler
     fields: Sequence[Field]
     pipeline: Pipeline
     device: Host
-    numbering: Numbering
+    epochs: Epochs
     batch_size: int
+    pad: bool
     workers: int | None
     resident: Resident | None = None
     _running: _Running | None = None
@@ -73,23 +79,29 @@ class Producer:
                 load = {name: self.device.send(value) for name, value in self._make(running, index).items()}
                 return _split(load, sizes), done
 
-        for batches, done in running.prefetcher.loads(share, step, make):
+        for batches, done in running.prefetcher.loads(share, step, self.batch_size * self.pad, make):
             self.device.hand_over(done, (value for batch in batches for value in batch.values()))
             yield from batches
 
     def _make(self, running: _Running, index: BatchIndex) -> Batch:
-        allocate, finish = running.buffers.empty, partial(self.sampler.finish, self.reader.manifest, index)
-        columns = self.resident.take(index.rows) if self.resident else self.sampler.gather(self.fields, index, allocate)
+        allocate, finish = running.buffers.empty, partial(self.sampler.finish, self.stores.manifest, index)
+        columns = (
+            self.resident.take(places_in(self.wanted, index.rows))
+            if self.resident
+            else self.sampler.gather(self.fields, index, allocate)
+        )
         if self.pipeline.transforms:
             self.sampler.before_transform(index, columns)
         try:
             batch = self.pipeline.make(columns, index.samples, index.seed, allocate, running.workers, finish)
         except TransformFailed as error:
-            raise error.at(KEY.decode(self.reader.row(int(index.rows[error.position]))[-1])) from None
+            raise error.at(KEY.decode(self.stores.row(int(index.rows[error.position]))[-1])) from None
         if self.pipeline.transforms:
             types = {name: str(getattr(values, "dtype", "")) for name, values in batch.items()}
             self._first_types = self._first_types or types
             check_alike(self._first_types, types)
+        if self.pad:
+            batch[VALID] = np.arange(len(index.rows)) < len(index.rows) - index.padding
         return batch
 
     def check(self, pipeline: Pipeline) -> None:
@@ -111,9 +123,9 @@ class Producer:
         warped = bool(crop and not crop.is_plain) and not self.device.remote
         return replace(images, normalised=False, on_device=False, planar=images.planar and not warped)
 
-    def make_resident(self, stored_order: Order) -> None:
-        """Decode every row now, and keep it on the device."""
-        manifest, device, images = self.reader.manifest, self.device, self.pipeline.image_format
+    def make_resident(self) -> None:
+        """Decode every wanted row now, and keep it on the device."""
+        manifest, device, images = self.stores.manifest, self.device, self.pipeline.image_format
         spec, crop = self.sampler.buffers(manifest, self.fields), self.pipeline.spatial.crop
         uneven = self.pipeline.spatial.varied or BOXES in self.fields
         if not isinstance(self.sampler, Rows) or spec.padded or uneven:
@@ -123,16 +135,19 @@ class Producer:
         if device.remote and crop and crop.resizes:
             raise PrepError(_NO_RESIZING.format(device))
         device.select()
-        if (size := manifest.rows * sum(spec.array_bytes)) > 0.9 * device.room():
+        if (size := len(self.wanted) * sum(spec.array_bytes)) > 0.9 * device.room():
             raise PrepError(
-                f"{self.reader.folder.uri} takes {size_in_words(size)} decoded, which won't fit in the "
+                f"{self.stores.uri} takes {size_in_words(size)} decoded, which won't fit in the "
                 f"{size_in_words(device.room())} that {device} has free. Leave out resident=True."
             )
-        plain = replace(self, pipeline=Pipeline(kept := self._kept_format(images, crop)))
-        running, share = plain._started(), stored_order.share(0, [Stage(1, self.batch_size, False)], 0)
+        kept, stores = self._kept_format(images, crop), self.stores
+        epochs = Epochs(Fixed(self.wanted), stores.starts, stores.group_starts, None, shuffle=False)
+        plain = replace(self, pipeline=Pipeline(kept), epochs=epochs, pad=False)
+        order = Order(epochs.lanes, epochs.total, window_size(stores, self.wanted, epochs.total, False), 0, False)
+        running, share = plain._started(), order.share(0, [Stage(1, self.batch_size, False)], 0)
         with device.aside():
-            loads = running.prefetcher.loads(share, 0, lambda index, _: plain._make(running, index))
-            self.resident = Resident(loads, manifest.rows, self.fields, kept, device)
+            loads = running.prefetcher.loads(share, 0, 0, lambda index, _: plain._make(running, index))
+            self.resident = Resident(loads, len(self.wanted), self.fields, kept, device)
         plain.close()
 
     def close(self) -> None:
@@ -149,7 +164,7 @@ class Producer:
         if self._running and self._running.process == os.getpid():
             return self._running
         spatial, transforms = self.pipeline.spatial, self.pipeline.transforms
-        spec = self.sampler.buffers(self.reader.manifest, fields := spatial.shaped(self.fields))
+        spec = self.sampler.buffers(self.stores.manifest, fields := spatial.shaped(self.fields))
         batch_bytes = self.batch_size * max(1, sum(spec.array_bytes))
         per_sample = transforms or (not self.resident and any(column.compressed for column in fields))
         cpus = default_workers() if self.workers is None else self.workers
@@ -165,7 +180,9 @@ class Producer:
                 workers = Workers(min(cpus, threads), transforms)
         if transforms and not workers:
             threads = 0  # It seeds the global generators, which the training loop may be using.
-        prefetcher = Prefetcher(self.reader, self.numbering, steps_per_load, threads, depth, fetch=not self.resident)
+        prefetcher = Prefetcher(
+            self.stores, self.wanted, self.epochs, steps_per_load, threads, depth, not self.resident
+        )
         buffers = BufferPool((depth + 3) * max(1, len(spec.array_bytes) + bool(spatial.crop or spatial.varied)))
         self._running = _Running(os.getpid(), prefetcher, workers, buffers)
         return self._running
@@ -176,7 +193,10 @@ class Producer:
         if requests:  # As far as memory allows, and the data set still has loads for every worker.
             form = self.pipeline.image_format
             made_bytes = batch_bytes * (4 if form.normalised and not form.on_device else 1)
-            room = min(_AHEAD_BYTES // made_bytes, self.numbering.total // (8 * self.batch_size)) // requests
+            room = (
+                min(_AHEAD_BYTES // made_bytes, self.epochs.total * self.epochs.unit // (8 * self.batch_size))
+                // requests
+            )
             steps = max(steps, min(room, _WORKER_LOADS * _LOAD_BYTES // batch_bytes))
         most = _MOST_TRANSFORMED if self.pipeline.transforms else _MOST_LOAD_SAMPLES
         return max(1, min(steps, most // self.batch_size))

@@ -18,8 +18,9 @@ from prep.fields import Image
 from prep.format.manifest import JsonObject
 from prep.format.versions import kept_versions, version_with_id
 from prep.load.adapters.host import Host
-from prep.load.dataset import Dataset
-from prep.load.order.numbering import Numbering
+from prep.load.dataset import Dataset, opened
+from prep.load.order.class_batches import ClassEpochs
+from prep.load.order.numbering import Epochs
 from prep.load.order.order import Order, Stage
 from prep.load.order.position import Place, Position
 from prep.load.pipeline.columns import Names, choose_columns
@@ -27,12 +28,17 @@ from prep.load.pipeline.crops import AnyCrop, Crop
 from prep.load.pipeline.make import PerChannel, Pipeline
 from prep.load.pipeline.spatial import Spatial
 from prep.load.pipeline.transform import Transform, Transforms, check_transform
-from prep.load.producer import Batch, Producer
+from prep.load.producer import VALID, Batch, Producer
+from prep.load.read.prefetch import window_size
+from prep.load.samplers.groups import Groups
 from prep.load.samplers.rows import Rows
 from prep.load.samplers.sampler import Sampler
+from prep.load.select.choices import Fixed, Mixed
+from prep.load.select.values import class_labels
+from prep.words import size_in_words
 
-WINDOW_BYTES = 256 << 20
-_MOST_WINDOW_SAMPLES = 1 << 22
+_MOST_OVERFETCH = 4
+"""A selection on S3 that must fetch more than so many times its own bytes is warned of."""
 
 
 class Options(TypedDict, total=False):
@@ -42,6 +48,7 @@ class Options(TypedDict, total=False):
     flip: bool
     crop: AnyCrop | None
     drop_last: bool
+    pad: bool
     transform: Transform | None
     mean: PerChannel | None
     std: PerChannel | None
@@ -84,6 +91,9 @@ class _State:
     epoch: int
     stages: tuple[Stage, ...]
     ahead: int = 0
+    rows: str = ""
+    """Which are chosen, unless all are."""
+    in_turn: bool = False
 
 
 class Stream:
@@ -100,15 +110,17 @@ class Stream:
     ) -> None:
         """`normalised` is None where no dtype was given, which means floats for torch and as stored otherwise."""
         _check_options(batch_size, options)
-        self.dataset = data if isinstance(data, Dataset) else Dataset(data)
+        self.dataset = dataset = opened(data)
         self.batch_size, self.drop_last = int(batch_size), bool(options.get("drop_last"))
-        self.stats = Stats()
-        manifest, self._sampler = self.dataset.manifest, options.get("sample") or Rows()
-        self._numbering = Numbering(self.dataset.reader.group_starts, self._sampler.counts(manifest))
-        total = self._numbering.total
-        window = min(_MOST_WINDOW_SAMPLES, total * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // manifest.bytes)
-        counts, seed = np.diff(self._numbering.group_starts), int(options.get("seed", 0))
-        self._order, self._position = Order(counts, total, max(1, window), seed, bool(shuffle)), Position()
+        self.stats, self._pad = Stats(), bool(options.get("pad"))
+        manifest, self._sampler = dataset.manifest, options.get("sample") or Rows()
+        self._epochs = epochs = _epochs(dataset, self._sampler, self.batch_size, bool(shuffle))
+        wanted, starts = dataset.choice.support, epochs.row_starts
+        offered = len(wanted) if starts is None else Fixed(wanted).of_samples(starts).size
+        window = window_size(dataset.stores, wanted, offered, epochs.shuffle)
+        self._order = Order(epochs.lanes, epochs.total, window, int(options.get("seed", 0)), epochs.shuffle)
+        self._position = Position()
+        _warn_of_waste(dataset, isinstance(self._sampler, Groups) and not options.get("resident"))
         rank, world_size, self._shard = options.get("rank"), options.get("world_size"), options.get("shard")
         self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._rank()  # Refuses at once what is already in doubt.
@@ -136,10 +148,12 @@ class Stream:
         )
         self._makers, pipeline = (checked, spatial), checked(spatial=spatial(options.get("crop")))
         self._pipeline, fields = pipeline, [*fields, *pipeline.spatial.hidden]
-        settings = self._numbering, self.batch_size, options.get("workers")
-        self._producer = Producer(self.dataset.reader, self._sampler, fields, pipeline, device, *settings)
+        if self._pad and any(field.name == VALID for field in fields):
+            raise PrepError(f"pad=True adds {VALID}, and this data set has that column. Leave it out with columns=.")
+        settings = epochs, self.batch_size, self._pad, options.get("workers")
+        self._producer = Producer(dataset.stores, wanted, self._sampler, fields, pipeline, device, *settings)
         if options.get("resident"):
-            self._producer.make_resident(replace(self._order, shuffle=False))
+            self._producer.make_resident()
 
     @property
     def num_classes(self) -> int:
@@ -152,16 +166,28 @@ class Stream:
     @property
     def num_samples(self) -> int:
         """In an epoch, over all ranks."""
-        return self._order.total
+        return self._order.total * self._epochs.unit
+
+    @property
+    def has_full_batches(self) -> bool:
+        return self.drop_last or self._pad or self._epochs.unit == self.batch_size
 
     @property
     def epoch(self) -> int:
         """From 0: the epoch of the pass under way, or else of the next. A pass ends with its last batch."""
         return self._position.epoch
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds."""
-        self._position.set_epoch(operator.index(epoch))
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        """Make the next pass this epoch, from its start. A loaded state that is within that epoch still holds.
+
+        With `step`, it begins after so many of this rank's batches, whatever was loaded.
+        """
+        if step is None:
+            return self._position.set_epoch(operator.index(epoch))
+        if not 0 <= operator.index(step) < max(1, len(self)):
+            raise PrepError(f"step is {step}, but an epoch has the steps 0 to {len(self) - 1:,}.")
+        stage = replace(self._stage(), steps=operator.index(step))
+        return self._position.move_to(Place(operator.index(epoch), (stage,) * bool(step)))
 
     @property
     def crop(self) -> Crop | None:
@@ -175,21 +201,19 @@ class Stream:
         self._producer.check(pipeline)
         self._pipeline = pipeline
 
-    def cycle_to(self, num_samples: int) -> None:
-        """Lengthen every epoch to so many samples, by going round the data set again."""
-        self._order = replace(self._order, total=max(num_samples, self._numbering.total))
-
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""
-        rank, world_size = self._rank()
-        return self._order.steps(Stage(world_size, self.batch_size, self.drop_last), rank)
+        return self._order.steps(self._stage(), self._rank()[0])
+
+    def _stage(self) -> Stage:
+        return Stage(self._rank()[1], self.batch_size // self._epochs.unit, self.drop_last, pad=self._pad)
 
     def __iter__(self) -> Iterator[Batch]:
         asked = perf_counter()
-        rank, world_size = self._rank()
+        rank, _ = self._rank()
         self._producer.use(self._pipeline)
         position, stats, process = self._position, self.stats, os.getpid()
-        own = position.begin(self._order, Stage(world_size, self.batch_size, self.drop_last), rank)
+        own = position.begin(self._order, self._stage(), rank)
         try:
             for batch in self._producer.batches(own.share, own.step):
                 own.taken += 1
@@ -231,10 +255,12 @@ class Stream:
         own = self._state()
         if saved.data != own.data:
             raise _other_data(self.dataset, saved)
+        if saved.rows != own.rows:
+            raise PrepError("This state is of another choice of rows or other weights than the loader's.")
         for name in ("sampling", "shuffle"):
             if getattr(saved, name) != getattr(own, name):
                 raise PrepError(f"This state has {name}={getattr(saved, name)}, but the loader {getattr(own, name)}.")
-        self._order = replace(self._order, seed=saved.seed, window=saved.window)
+        self._order = replace(self._order, seed=saved.seed, window=saved.window, in_turn=saved.in_turn)
         self._position.move_to(Place(saved.epoch, saved.stages, saved.ahead))
 
     def close(self) -> None:
@@ -250,10 +276,12 @@ class Stream:
         self.close()
 
     def _state(self) -> _State:
-        order, place = self._order, self._position.place
-        sampling = repr(self._sampler) + (f" x {order.total}" if order.total != self._numbering.total else "")
+        order, place, choice, sampling = self._order, self._position.place, self.dataset.choice, repr(self._sampler)
+        if isinstance(choice, Mixed) and len(choice.members) == 1 and choice.samples:  # It only has another length.
+            choice, sampling = choice.members[0], f"{sampling} x {order.total}"
+        rows = "" if choice.identity == Fixed(range(self.dataset.manifest.rows)).identity else choice.identity
         settings = self.dataset.manifest.id, sampling, order.shuffle, order.window, order.seed
-        return _State(*settings, place.epoch, place.stages, place.ahead)
+        return _State(*settings, place.epoch, place.stages, place.ahead, rows, order.in_turn)
 
     def _rank(self) -> tuple[int, int]:
         """This process's rank, and the number of ranks that share the data set."""
@@ -262,9 +290,40 @@ class Stream:
         return self._given_rank or (0, 1)
 
 
+def _epochs(data: Dataset, sampler: Sampler, batch_size: int, shuffle: bool) -> Epochs:
+    stores, choice = data.stores, data.choice
+    if not len(data):
+        raise PrepError("There is nothing to load, since no row is chosen.")
+    if not isinstance(sampler, Groups):
+        epochs = Epochs(choice, stores.starts, stores.group_starts, sampler.counts(stores.manifest), shuffle)
+        if not epochs.total:
+            raise PrepError(f"None of the chosen rows gives a sample of {sampler}.")
+        return epochs
+    if batch_size != sampler.classes * sampler.each:
+        raise PrepError(f"{sampler} makes batches of {sampler.classes * sampler.each}, but batch_size is {batch_size}.")
+    labels = class_labels(stores, choice.support, "Groups")
+    return ClassEpochs(choice, stores.starts, labels, sampler.classes, sampler.each)
+
+
+def _warn_of_waste(data: Dataset, scattered: bool) -> None:
+    stores, wanted = data.stores, data.choice.support
+    if not stores.remote:
+        return
+    if scattered and not all(member.reader.fits_in_cache for member in stores.members if member.reader.cache):
+        text = "Groups reads rows from all over, and this data set is larger than the cache, so each takes requests."
+        warnings.warn(f"{text} Raise PREP_CACHE_GB, or copy the rows to a disk with data.save(path).", stacklevel=4)
+    own, fetched = stores.manifest.bytes * len(wanted) // stores.manifest.rows, int(stores.reads(wanted)[0].sum())
+    if fetched > _MOST_OVERFETCH * own:
+        warnings.warn(
+            f"These rows take {size_in_words(own)}, but lie so close among others that {size_in_words(fetched)} must "
+            "be fetched for them. data.save(uri) writes them as a data set of their own.",
+            stacklevel=4,
+        )
+
+
 def _other_data(data: Dataset, state: _State) -> PrepError:
     folder = data.reader.folder
-    if (version := version_with_id(folder, state.data)) is None:
+    if data.stores.mixed or (version := version_with_id(folder, state.data)) is None:
         return PrepError(f"This state is of another data set ({state.data}) than {data.uri} ({data.manifest.id}).")
     old = f"open prep.Dataset({data.uri!r}, version={version})"
     if version not in kept_versions(folder):
@@ -289,5 +348,7 @@ def _check_options(batch_size: int, options: Options) -> None:
     if shard not in (None, True, False) or (shard is False and rank is not None):
         raise PrepError(f"shard can't be {shard!r} here. Give True, or False and no rank, for the whole data set.")
     if not hasattr(options.get("sample") or Rows(), "gather"):
-        raise PrepError(f"sample can't be {options['sample']!r:.60}. Give a prep.Windows or a prep.Patches.")
+        raise PrepError(f"sample can't be {options['sample']!r:.60}. Give a prep.Windows, Patches or Groups.")
+    if options.get("pad") and (options.get("drop_last") or isinstance(options.get("sample"), Groups)):
+        raise PrepError("pad fills up short batches, and with drop_last or Groups there are none. Leave one out.")
     check_transform(options.get("transform"))

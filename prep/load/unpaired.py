@@ -8,13 +8,20 @@ from typing import Any, Self
 from prep.errors import PrepError
 from prep.format.manifest import JsonObject
 from prep.load.adapters.batches import Batches
-from prep.load.dataset import Dataset
+from prep.load.adapters.steps import TakesSteps
+from prep.load.adapters.tf_data import to_tf
+from prep.load.dataset import Dataset, opened
+from prep.load.order.numbering import Epochs
 from prep.load.pipeline.crops import AnyCrop, Crop
-from prep.load.producer import Batch
+from prep.load.producer import VALID, Batch
+from prep.load.samplers.groups import Groups
+from prep.load.samplers.rows import Rows
+from prep.load.samplers.sampler import Sampler
+from prep.load.select.choices import Mixed
 from prep.load.stream import Stats, Stream
 
 
-class Unpaired:
+class Unpaired(TakesSteps):
     """Dicts of `A` and `B`: equally many images from each side, drawn, cropped and flipped independently.
 
     An epoch is the longer side once. The shorter comes round again, in a new order each time. `options` are
@@ -38,21 +45,33 @@ class Unpaired:
             options = {"shuffle": True, "dtype": "float32"} | options
         else:
             from prep.load.loader import Loader as reader
+        sets, sampler = [opened(a), opened(b)], options.get("sample") or Rows()
+        lengths = [_length(data, sampler) for data in sets]
+        sets = [
+            data if own == max(lengths) else data.choosing(Mixed([data.choice], samples=max(lengths)))
+            for data, own in zip(sets, lengths, strict=True)
+        ]
+        self.dataset = sets[lengths.index(max(lengths))]
+        """The longer side."""
         self._sides = {
             name: reader(data, batch_size, seed=2 * seed + side, **{"columns": ["image"]} | options)
-            for side, (name, data) in enumerate({"A": a, "B": b}.items())
+            for side, (name, data) in enumerate(zip("AB", sets, strict=True))
         }
-        longer = max(side.num_samples for side in self._sides.values())
-        for side in self._sides.values():
-            side.cycle_to(longer)
 
     @property
     def epoch(self) -> int:
         return self._sides["A"].epoch
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
         for side in self._sides.values():
-            side.set_epoch(epoch)
+            side.set_epoch(epoch, step)
+
+    def to_tf(self) -> Any:
+        """As `Batches.to_tf`. It needs `numpy=True` where torch is installed."""
+        if not isinstance(first := self._sides["A"], Batches):
+            raise PrepError("to_tf takes NumPy arrays. Pass numpy=True to Unpaired.")
+        boxes = [f"{side}_{name}" for side in self._sides for name in first.box_columns]
+        return to_tf(self, None, None, first.has_full_batches, boxes)
 
     @property
     def crop(self) -> Crop | None:
@@ -74,9 +93,7 @@ class Unpaired:
     def __iter__(self) -> Iterator[Batch]:
         for batches in zip(*self._sides.values(), strict=True):
             sides = zip(self._sides, batches, strict=True)
-            yield {
-                side if name == "image" else f"{side}_{name}": v for side, batch in sides for name, v in batch.items()
-            }
+            yield {_named(side, name): values for side, batch in sides for name, values in batch.items()}
 
     def state_dict(self) -> JsonObject:
         """Taken from the side that is asked last, so that an interrupt between the two can't part them."""
@@ -98,3 +115,15 @@ class Unpaired:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _length(data: Dataset, sampler: Sampler) -> int:
+    """Of an epoch, in samples."""
+    if isinstance(sampler, Groups):
+        raise PrepError("Unpaired draws its sides' rows one by one, so it takes no Groups.")
+    stores = data.stores
+    return Epochs(data.choice, stores.starts, stores.group_starts, sampler.counts(stores.manifest), False).total
+
+
+def _named(side: str, name: str) -> str:
+    return {"image": side, "image_shape": f"{side}_shape", VALID: VALID}.get(name, f"{side}_{name}")

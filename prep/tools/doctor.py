@@ -4,31 +4,34 @@ import gc
 import math
 import os
 import re
+import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from itertools import chain, repeat
+from functools import partial
 from typing import Any
 
 import psutil
-import torch
-from torch.overrides import TorchFunctionMode
 
 from prep.errors import PrepError
-from prep.load.adapters.device import copy_bytes_per_second, why_no_cuda
+from prep.fields import Image
+from prep.format.manifest import read_splits
 from prep.load.dataset import Dataset
-from prep.load.loader import Loader
+from prep.load.stream import Stream
+from prep.load.unpaired import Unpaired
 from prep.machine import usable_memory
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.tools import frameworks
 from prep.tools.stages import Rates, measure_stages
 from prep.words import size_in_words, time_in_words
 
-Step = Callable[[dict[str, Any]], object]
+Step = Callable[[Any], object]
 
 _BATCH_SIZES = tuple(2**power for power in range(3, 15))
 
+_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|RESOURCE_EXHAUSTED|ResourceExhausted")
 _WAITING = 0.1
 """A loop that waits for more of its time than this is bound by data."""
 
@@ -45,9 +48,10 @@ class Trial:
     batch_size: int
     samples_per_second: float
     peak_bytes: int
-    """On the GPU, or else of this process."""
+    """On torch's GPU, or else of this process."""
     waiting_share: float
     epoch_hours: float
+    """NaN for a loader that has no length."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,9 @@ class Diagnosis:
 
 def doctor(
     step: Step,
-    data: str | os.PathLike[str] | Dataset,
+    data: str | os.PathLike[str] | Dataset | Iterable[Any],
     *,
-    device: str | torch.device | None = None,
+    device: Any = None,
     batch_sizes: Sequence[int] = _BATCH_SIZES,
     seconds: float = 2.0,
     expect_gpu: bool = True,
@@ -71,124 +75,159 @@ def doctor(
 ) -> Diagnosis:
     """Run `step(batch)` for about `seconds` at each batch size, until memory runs out, and print what it shows.
 
-    The step really runs, so it changes the weights that it trains. `device` is the GPU if there is one.
-    `options` are `Loader`'s. To train on the CPU on purpose, pass `expect_gpu=False`.
+    `data` is a data set, a folder of splits, or any loader, which is tried at its own batch size. For a data set,
+    `options` are `Loader`'s, and `device` is the GPU if there is one. A program that has imported TensorFlow or JAX,
+    and not torch, gets NumPy arrays. The step really runs, so it changes the weights that it trains. To train on the
+    CPU on purpose, pass `expect_gpu=False`.
     """
     print("This runs your step for real, so its weights are changed by the trial. Build the model anew afterwards.")
-    data = data if isinstance(data, Dataset) else Dataset(data)
-    device = torch.device(device or ("cpu" if why_no_cuda() else "cuda"))
-    to_gpu = copy_bytes_per_second() if device.type == "cuda" else None
-    stages = measure_stages(data.reader, seconds, to_gpu)
-    trials: list[Trial] = []
-    places: Counter[str] = Counter()
-    full = None
-    print(f"{'batch':>7}{'samples/s':>12}{'peak memory':>14}{'waiting':>10}{'hours/epoch':>14}")
-    for size in batch_sizes:
-        growth = trials[-1].peak_bytes - trials[-2].peak_bytes if len(trials) > 1 else 0
-        # The system would kill this process rather than refuse it, so on the CPU the limit must be foreseen.
-        if device.type == "cpu" and growth * size / (trials[-1].batch_size if trials else 1) > 0.7 * usable_memory():
-            full = size
-            break
-        try:
-            with Loader(data, size, device=device, drop_last=True, **options) as loader:
-                if not len(loader):
-                    break
-                per_row = loader.num_samples / len(data)
-                supply = math.inf if options.get("resident") else stages.rates["read"] * per_row
-                trials.append(trial := _trial(step, loader, seconds, supply, places))
-        except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
-                raise
-            full = size
-            break
-        print(
-            f"{size:>7,}{trial.samples_per_second:>12,.0f}{size_in_words(trial.peak_bytes):>14}"
-            f"{trial.waiting_share:>10.1%}{trial.epoch_hours:>14.3g}"
-        )
-        if size / trial.samples_per_second > 2 * seconds:  # Larger ones would take minutes, and show the same.
-            break
-    gc.collect()
-    torch.cuda.empty_cache()
-    if full:
-        print(f"{full:>7,}  out of memory")
-    if not trials:
+    if isinstance(data, str | os.PathLike):
+        data = Dataset(_training_split(data))
+    if not isinstance(data, Dataset) and (options or device is not None or batch_sizes != _BATCH_SIZES):
         raise PrepError(
-            f"No batch of {batch_sizes[0]} {'fits in memory' if full else 'can be filled'}. Pass smaller batch_sizes."
+            "A loader is tried as it is. Leave out device, batch_sizes and its options, or give a data set."
         )
-    finding, reason = _judge(trials, stages, per_row, places, expect_gpu)
-    diagnosis = Diagnosis(trials, full, finding, f"Training is {finding}: {reason}.")
+    trials = _Trials(step, seconds)
+    if isinstance(data, Dataset):
+        trials.of_sizes(data, device, batch_sizes, options)
+    else:
+        trials.of_loader(data)
+    finding, reason = trials.judge(expect_gpu)
+    diagnosis = Diagnosis(trials.done, trials.full, finding, f"Training is {finding}: {reason}.")
     print(diagnosis.verdict)
     return diagnosis
 
 
-def _judge(
-    trials: list[Trial], stages: Rates, per_row: float, places: Counter[str], expect_gpu: bool
-) -> tuple[str, str]:
-    if expect_gpu and places["cpu"] >= places.total() / 2:
-        cause = why_no_cuda() or "a GPU is there, but the step computes on the CPU, so move the model to it"
-        return "not on the GPU at all", cause.replace(". ", "; ")
-    fastest = max(trial.samples_per_second for trial in trials)
-    best = next(trial for trial in trials if trial.samples_per_second >= 0.95 * fastest)
-    epoch = time_in_words(3600 * best.epoch_hours)
-    pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time, and an epoch takes {epoch}"
-    if best.waiting_share > _WAITING:
-        slowest = stages.slowest if fastest > 0.5 * per_row * stages.rates[stages.slowest] else "gather"
-        return "bound by data", f"{pace}; {_REMEDIES[slowest]}"
-    return "bound by compute", f"{pace}, so only a faster step or device will help"
+def _training_split(uri: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    if not (splits := read_splits(folder := open_folder(uri, FIRST_CONTACT))):
+        return uri
+    split = next((name for name in splits if "train" in name.lower()), splits[0])
+    print(f"Trying the split {split}.")
+    return f"{folder.uri}/{split}"
 
 
-class _Places(TorchFunctionMode):
-    """Counts the values that operations make, by the kind of device."""
+class _Trials:
+    def __init__(self, step: Step, seconds: float) -> None:
+        self._step, self._seconds = step, seconds
+        self.done: list[Trial] = []
+        self.full: int | None = None
+        """The batch size at which memory ran out."""
+        self._stages: Rates | None = None
+        self._per_row = 1.0
+        self._on_a_gpu: tuple[bool | None, str] = None, ""
+        print(f"{'batch':>7}{'samples/s':>12}{'peak memory':>14}{'waiting':>10}{'hours/epoch':>14}")
 
-    def __init__(self, places: Counter[str]) -> None:
-        super().__init__()
-        self._places = places
+    def of_loader(self, loader: Iterable[Any]) -> None:
+        """One of prep's own is put back where it was."""
+        if not isinstance(loader, Stream | Unpaired):
+            return self._try(loader, None, math.inf)
+        state, self._stages = loader.state_dict(), measure_stages(loader.dataset.reader, self._seconds)
+        self._try(loader, getattr(loader, "device", None), math.inf)
+        return loader.load_state_dict(state)
 
-    def __torch_function__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = operation(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor):
-            self._places[result.device.type] += result.numel()
-        return result
+    def of_sizes(self, data: Dataset, device: Any, batch_sizes: Sequence[int], options: dict[str, Any]) -> None:
+        make, device, to_gpu = _reader(data, device)
+        self._stages, trials = measure_stages(data.reader, self._seconds, to_gpu), self.done
+        for size in batch_sizes:
+            growth = trials[-1].peak_bytes - trials[-2].peak_bytes if len(trials) > 1 else 0
+            # The system would kill this process rather than refuse it, so on the CPU the limit must be foreseen.
+            if not to_gpu and growth * size / (trials[-1].batch_size if trials else 1) > 0.7 * usable_memory():
+                self.full = size
+                break
+            try:
+                with make(size, **{"drop_last": not options.get("pad")} | options) as loader:
+                    if not len(loader):
+                        break
+                    self._per_row = loader.num_samples / len(data)
+                    supply = self._stages.rates["read"] * self._per_row
+                    self._try(loader, device, math.inf if options.get("resident") else supply)
+            except Exception as error:
+                if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}")):
+                    raise
+                self.full = size
+                break
+            if size / trials[-1].samples_per_second > 2 * self._seconds:  # Larger ones would show the same, slowly.
+                break
+        gc.collect()
+        if to_gpu:
+            sys.modules["torch"].cuda.empty_cache()
+        if self.full:
+            print(f"{self.full:>7,}  out of memory")
+        if not trials:
+            finding = "fits in memory" if self.full else "can be filled"
+            raise PrepError(f"No batch of {batch_sizes[0]} {finding}. Pass smaller batch_sizes.")
+
+    def _try(self, loader: Iterable[Any], device: Any, supply: float) -> None:
+        """`supply` is the samples a second that storage keeps up. A short trial lives on read-ahead."""
+        with _peak_memory(device) as peak, closing(_endless(loader)) as batches:
+            size = frameworks.batch_size_of(batch := next(batches))
+            self._on_a_gpu = frameworks.computes_on_a_gpu(lambda: self._step(batch))
+            frameworks.wait_for(self._step(next(batches)))
+            start, steps, waiting = time.perf_counter(), 0, 0.0
+            while steps < 3 or time.perf_counter() - start < self._seconds:
+                asked = time.perf_counter()
+                batch = next(batches)
+                waiting += time.perf_counter() - asked
+                frameworks.wait_for(self._step(batch))
+                steps += 1
+            elapsed = time.perf_counter() - start
+        rate = min(supply, steps * size / elapsed)
+        share, hours = 1 - (elapsed - waiting) * rate / (steps * size), _length(loader) * size / rate / 3600
+        self.done.append(Trial(size, rate, peak[0], share, hours))
+        print(f"{size:>7,}{rate:>12,.0f}{size_in_words(peak[0]):>14}{share:>10.1%}{hours:>14.3g}")
+
+    def judge(self, expect_gpu: bool) -> tuple[str, str]:
+        on_a_gpu, cause = self._on_a_gpu
+        if expect_gpu and on_a_gpu is False:
+            return "not on the GPU at all", cause.replace(". ", "; ")
+        fastest, stages = max(trial.samples_per_second for trial in self.done), self._stages
+        best = next(trial for trial in self.done if trial.samples_per_second >= 0.95 * fastest)
+        pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time"
+        pace += f", and an epoch takes {time_in_words(3600 * best.epoch_hours)}" if best.epoch_hours > 0 else ""
+        doubt = ". The doctor can't tell whether the step runs on a GPU" * (expect_gpu and on_a_gpu is None)
+        if best.waiting_share <= _WAITING:
+            return "bound by compute", f"{pace}, so only a faster step or device will help{doubt}"
+        if stages is None:
+            return "bound by data", f"{pace}; the doctor can't tell which stage of this loader is slow{doubt}"
+        slowest = stages.slowest if fastest > 0.5 * self._per_row * stages.rates[stages.slowest] else "gather"
+        return "bound by data", f"{pace}; {_REMEDIES[slowest]}{doubt}"
 
 
-def _trial(step: Step, loader: Loader, seconds: float, supply: float, places: Counter[str]) -> Trial:
-    """`supply` is the samples a second that storage keeps up. A short trial lives on read-ahead, and can't see it."""
+def _reader(data: Dataset, device: Any) -> tuple[Callable[..., Stream], Any, float | None]:
+    """What makes a loader for a batch size, torch's device if any, and the bytes a second that reach a GPU."""
+    used = frameworks.imported() or frameworks.installed()
+    if device is None and "torch" not in used:
+        dtype = "float32" if any(isinstance(own, Image) for own in data.manifest.columns) else None
+        return partial(data.batches, shuffle=True, dtype=dtype), None, None
+    from prep.load.adapters.device import Device, copy_bytes_per_second, why_no_cuda
+    from prep.load.loader import Loader
 
-    def settled() -> float:
-        if loader.device.type == "cuda":
-            torch.cuda.synchronize(loader.device)
-        return time.perf_counter()
+    device = Device(device or ("cpu" if why_no_cuda() else "cuda"), None).torch  # type: ignore[arg-type]
+    return partial(Loader, data, device=device), device, copy_bytes_per_second() if device.type == "cuda" else None
 
-    batches = chain.from_iterable(repeat(loader))
-    with _peak_memory(loader.device) as peak:
-        batch = next(batches)
-        with torch.compiler.set_stance("force_eager"), _Places(places):  # Compiled code would hide its operations.
-            step(batch)
-        step(next(batches))
-        start, steps, waiting = settled(), 0, 0.0
-        while steps < 3 or time.perf_counter() - start < seconds:
-            asked = settled()
-            batch = next(batches)
-            waiting += time.perf_counter() - asked
-            step(batch)
-            steps += 1
-        elapsed = settled() - start
-    samples = steps * loader.batch_size
-    rate = min(supply, samples / elapsed)
-    return Trial(
-        loader.batch_size,
-        rate,
-        peak[0],
-        1 - (elapsed - waiting) * rate / samples,
-        len(loader) * loader.batch_size / rate / 3600,
-    )
+
+def _endless(loader: Iterable[Any]) -> Generator[Any]:
+    while True:
+        count = 0
+        for count, batch in enumerate(loader, 1):  # noqa: B007
+            yield batch
+        if not count:
+            raise PrepError("The loader gave no batch. Give one that can be iterated again, or a longer one.")
+
+
+def _length(loader: Any) -> float:
+    try:
+        return len(loader)
+    except TypeError:
+        return math.nan
 
 
 @contextmanager
-def _peak_memory(device: torch.device) -> Iterator[list[int]]:
+def _peak_memory(device: Any) -> Iterator[list[int]]:
     """Yields a list that holds the peak, in bytes, once the block has ended."""
     peak, done = [0], threading.Event()
-    if device.type == "cuda":
+    if device is not None and device.type == "cuda":
+        torch = sys.modules["torch"]
         torch.cuda.reset_peak_memory_stats(device)
         yield peak
         peak[0] = torch.cuda.max_memory_allocated(device)

@@ -15,9 +15,6 @@ from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Folder, sizes_in
 from prep.words import counted, printable
 
-_EXAMPLES = 100
-"""Duplicates and leaks that are named. All are counted."""
-
 _QUICK_ROWS = 2_000_000
 """Past this, finding leaks between splits takes seconds, and is left to --json and the report."""
 
@@ -43,7 +40,7 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
             from prep.tools import findings
 
             sets = {split: findings.opened(f"{folder.uri}/{split}") for split in splits}
-            whole["leaks"] = findings.leaks(sets, _EXAMPLES if in_full else 0)
+            whole["leaks"] = findings.leaks(sets, None if in_full else 0)
             text += "".join(f"\n{leak_in_words(leak['splits'], leak['samples'])}" for leak in whole["leaks"])
         return whole, text
     if not (found := find_newest(folder)) and (folder.stat(names.INCOMPLETE) or sizes_in(folder, names.WORK)):
@@ -71,7 +68,7 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
         data, hashes = findings.opened(folder.uri)
         facts["images"] = msgspec.json.decode(to_json(images))
         facts["rows_by_class"] = findings.rows_by_class(data, hashes)
-        facts["duplicate_sets"] = findings.duplicate_sets(data, hashes, _EXAMPLES)
+        facts["duplicate_sets"] = findings.duplicate_sets(data, hashes)
         facts["rejects_by_reason"] = facts.pop("rejects")
         facts["rejects"] = msgspec.json.Decoder().decode_lines(folder.read(own_file(folder, manifest, names.REJECTS)))
     recipe = ", ".join(f"{name}={value}" for name, value in manifest.recipe.items() if value is not None)

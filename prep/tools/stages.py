@@ -41,7 +41,7 @@ def measure_stages(stored: ShardReader, seconds: float = 2.0, to_gpu: float | No
     groups = [group for group in groups if group][:4096] or [0]
     start = time.monotonic()
     deadline = start + seconds
-    with ThreadPoolExecutor(fetchers(stored)) as pool:
+    with ThreadPoolExecutor(fetchers(stored.folder.remote)) as pool:
         bytes_per_second = sum(pool.map(read, groups)) / (time.monotonic() - start)
     loaded, manifest = (kept or [first])[0], stored.manifest
     columns = [(i, column) for i, column in enumerate(manifest.columns) if column.shape]

@@ -9,7 +9,6 @@ from flaky_proxy import FAULTS
 from support import SMALL, build, finish, rows, start, write
 
 import prep
-from prep.load import stream
 from prep.load.read.cache import Cache
 
 
@@ -27,7 +26,7 @@ def used(folder):
 
 @pytest.fixture
 def raw(faces, tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "WINDOW_BYTES", 150_000)
+    monkeypatch.setattr("prep.load.read.prefetch.WINDOW_BYTES", 150_000)
     return build(faces, tmp_path / "raw", **SMALL)
 
 

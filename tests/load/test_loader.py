@@ -12,7 +12,7 @@ import torch
 from support import SMALL, build, finish, python, rows, start, wait_until, write
 
 import prep
-from prep.load import producer, stream
+from prep.load import producer
 from prep.load.adapters import host
 from prep.ops import buffer_pool
 
@@ -22,7 +22,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 @pytest.fixture(autouse=True)
 def small_windows_and_loads(monkeypatch):
     """So that 240 rows cross as many borders as millions do."""
-    monkeypatch.setattr(stream, "WINDOW_BYTES", 100_000)
+    monkeypatch.setattr("prep.load.read.prefetch.WINDOW_BYTES", 100_000)
     monkeypatch.setattr(producer, "_LOAD_BYTES", 50_000)
 
 

@@ -7,19 +7,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prep.load.order.order import Order, Stage
+from prep.load.order.order import LaneCounts, Order, Stage
 
 counts = st.lists(st.integers(0, 40), min_size=1, max_size=12).filter(any)
 stages = st.builds(Stage, st.integers(1, 7), st.integers(1, 9), st.just(False))
 
 
 def order(counts, window=50, shuffle=True, seed=0, total=None):
-    return Order(np.array(counts), total or sum(counts), window, seed, shuffle)
+    lanes = [LaneCounts(np.array(counts), total or sum(counts))]
+    return Order(lambda *_: lanes, lanes[0].total, window, seed, shuffle)
 
 
 def batches(order, stages, rank, epoch=0):
     share = order.share(epoch, stages, rank)
-    samples = [sample for window in share.windows for sample in order.arranged(window, epoch).tolist()]
+    samples = [sample for window in share.windows for sample in order.arranged(window, epoch, epoch).tolist()]
     return [samples[start:stop] for start, stop in zip(share.bounds, share.bounds[1:], strict=False)]
 
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from support import SMALL, build, python, rows
 
 import prep
-from prep.load import producer, stream
+from prep.load import producer
 from prep.load.order import position
 
 
 @pytest.fixture(scope="module")
 def data(faces, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "WINDOW_BYTES", 100_000)
+        patch.setattr("prep.load.read.prefetch.WINDOW_BYTES", 100_000)
         patch.setattr(producer, "_LOAD_BYTES", 20)
         yield prep.Dataset(build(faces, tmp_path_factory.mktemp("passes"), **SMALL))
 

@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from support import build, python, swatch, write
 
 import prep
 from prep.cli.main import main
@@ -68,7 +69,8 @@ def test_it_recovers_from_running_out_of_memory_but_hides_no_bug(prepared):
 
 def test_the_command_checks_the_machine_and_names_the_slowest_stage(throttled, capsys, monkeypatch):
     monkeypatch.setenv("PREP_INPUT", "s3://no-such-bucket")
-    main(["doctor", throttled])
+    with pytest.raises(SystemExit, match="1"):
+        main(["doctor", throttled])
     said = capsys.readouterr().out
     assert all(f" {name} " in said for name in ("GPU", "cores", "memory", "cache"))
     assert f"can list {throttled}" in said and "NoSuchBucket" in said and "The slowest stage is reading" in said
@@ -86,3 +88,55 @@ def test_a_compiled_step_stays_compiled(prepared):
     runs.clear()
     step(next(iter(prep.Loader(prepared, 4, workers=0))))
     assert runs
+
+
+@pytest.fixture
+def splits(tmp_path, out):
+    return build(
+        write(tmp_path / "in", {f"{s}/{n % 2}/{n}.png": swatch(n) for s in ("test", "train") for n in range(16)}), out
+    )
+
+
+def test_it_takes_a_folder_of_splits(splits, capsys, monkeypatch):
+    assert doctor(slow_step, splits).trials and "Trying the split train." in capsys.readouterr().out
+    monkeypatch.setattr("prep.cli.doctor._machine", list)
+    main(["doctor", str(splits), "--cpu"])
+    assert capsys.readouterr().out.count("The slowest stage") == 2
+
+
+def test_it_takes_any_loader_and_puts_its_own_back(prepared):
+    loader, options = prep.Loader(prepared, 6, workers=0), {"seconds": 0.1, "expect_gpu": False}
+    state = loader.state_dict()
+    assert [trial.batch_size for trial in prep.doctor(slow_step, loader, **options).trials] == [6]
+    assert loader.state_dict() == state
+
+    def slow():
+        while True:
+            time.sleep(0.02)
+            yield torch.zeros(5, 3), torch.zeros(5)
+
+    verdict = prep.doctor(lambda pair: pair[0].sum(), slow(), **options).verdict
+    assert "bound by data: at batch 5" in verdict and "can't tell which stage" in verdict
+    stock = torch.utils.data.DataLoader(prep.Dataset(prepared), 8)
+    assert prep.doctor(lambda _: time.sleep(0.05), stock, **options).trials[0].epoch_hours > 1 / 3600
+    with pytest.raises(prep.PrepError, match="tried as it is"):
+        prep.doctor(slow_step, stock, flip=True)
+
+
+WITHOUT_FRAMEWORKS = """
+import sys, time
+sys.modules.update(torch=None, tensorflow=None, jax=None)
+import prep
+from prep.cli.main import main
+prep.doctor(lambda batch: time.sleep(0.01), sys.argv[1], batch_sizes=[4], seconds=0.1, workers=0)
+try:
+    main(["doctor"])
+except SystemExit:
+    pass
+"""
+
+
+def test_without_a_framework_it_says_that_it_cannot_tell(prepared):
+    said = python("-c", WITHOUT_FRAMEWORKS, prepared)
+    assert "can't tell whether the step runs on a GPU" in said and "?    GPU       can't tell" in said
+    assert "not on the GPU" not in said and "Install" not in said

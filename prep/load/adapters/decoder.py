@@ -51,6 +51,8 @@ def decoder(
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """
+    if not isinstance(uri, str | os.PathLike):
+        raise PrepError("decoder takes the URI that Ray reads. For chosen rows, write them with data.save(uri) first.")
     manifest = open_version(open_folder(uri, FIRST_CONTACT)).manifest
     _check_files(open_folder(uri), manifest)
     chosen, affine = choose_columns(manifest.columns, columns, key)

@@ -1,29 +1,99 @@
-"""The numbers of an epoch's samples."""
+"""The numbers of an epoch's samples, and the stored rows that they stand for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from prep.load.order.order import Piece
+from prep.load.order.order import LANE_BITS, LaneCounts, Piece
+from prep.load.select.choices import Choice, Items, Lane, by_store, is_ascending, places_in
 from prep.ops.stored_values import Numbers
 
+_SCATTERED_PIECE = 4096
 
-class Numbering:
-    """Which row, and which row group, each sample comes from."""
 
-    def __init__(self, group_starts: Numbers, counts: Numbers | None) -> None:
-        """`group_starts` has each row group's first row, and `counts` each row's samples, unless that is one."""
-        self._row_starts = None if counts is None else np.concatenate([[0], np.cumsum(counts)])
-        self.group_starts = group_starts if self._row_starts is None else self._row_starts[group_starts]
-        self.total = int(self.group_starts[-1])
+class Located(NamedTuple):
+    samples: Numbers
+    """Their numbers, which their random draws depend on."""
+    rows: Numbers
+    within: Numbers
+    """Which of its row's samples each is."""
 
-    def rows(self, samples: Numbers) -> tuple[Numbers, Numbers]:
-        """Each sample's row, and its place among that row's samples."""
-        samples = samples % self.total
+
+class Numbering(Protocol):
+    """Of one epoch."""
+
+    @property
+    def lanes(self) -> Sequence[LaneCounts]: ...
+
+    def locate(self, samples: Numbers) -> Located:
+        """From numbers as `Order` gives them."""
+
+    def groups(self, pieces: list[Piece]) -> list[int] | None:
+        """The row groups that hold these pieces. None if the rows are scattered, and are to be read one by one."""
+
+
+class Epochs:
+    """Each epoch's numbering, for a choice of rows and what each row offers."""
+
+    unit = 1
+    """How many samples one of `Order`'s numbers stands for."""
+
+    def __init__(
+        self, choice: Choice, store_starts: Numbers, group_starts: Numbers, counts: Numbers | None, shuffle: bool
+    ) -> None:
+        """The starts are the first rows of the stored data sets and of the row groups, and then the number of rows.
+
+        `counts` has each stored row's samples, unless that is one.
+        """
+        self.row_starts = starts = None if counts is None else np.concatenate([[0], np.cumsum(counts)])
+        self.choice = choice if starts is None else choice.of_samples(starts)
+        self.store_starts = store_starts if starts is None else starts[store_starts]
+        self.group_starts = group_starts if starts is None else starts[group_starts]
+        self.total, self.shuffle = self.choice.size, shuffle
+        self._last: tuple[tuple[int, int], Numbering] | None = None
+
+    def numbering(self, seed: int, epoch: int) -> Numbering:
+        if not (last := self._last) or last[0] != (seed, epoch):
+            last = self._last = (seed, epoch), self._made(seed, epoch)
+        return last[1]
+
+    def lanes(self, seed: int, epoch: int) -> Sequence[LaneCounts]:
+        return self.numbering(seed, epoch).lanes
+
+    def _made(self, seed: int, epoch: int) -> Numbering:
+        return _Lanes(self, by_store(self.choice.lanes(self.total, seed, epoch), self.store_starts, not self.shuffle))
+
+
+class _Lanes:
+    def __init__(self, epochs: Epochs, lanes: Sequence[Lane]) -> None:
+        self._row_starts, self._group_starts = epochs.row_starts, epochs.group_starts
+        self._items = [items for items, _ in lanes]
+        self._scattered = not all(map(is_ascending, self._items))
+        self.lanes = [LaneCounts(self._counts(items), total) for items, total in lanes]
+
+    def _counts(self, items: Items) -> Numbers:
+        if self._scattered:
+            return np.diff([*range(0, len(items), _SCATTERED_PIECE), len(items)])
+        return np.diff(places_in(items, self._group_starts))
+
+    def _stored(self, samples: Numbers) -> Numbers:
+        lanes, places, found = samples >> LANE_BITS, samples & (1 << LANE_BITS) - 1, np.empty_like(samples)
+        for lane, items in enumerate(self._items):
+            own = lanes == lane if len(self._items) > 1 else slice(None)
+            at = places[own] % len(items)
+            found[own] = at + items.start if isinstance(items, range) else items[at]
+        return found
+
+    def locate(self, samples: Numbers) -> Located:
+        stored = self._stored(samples)
         if self._row_starts is None:
-            return samples, np.zeros_like(samples)
-        rows = self._row_starts.searchsorted(samples, "right") - 1
-        return rows, samples - self._row_starts[rows]
+            return Located(samples, stored, np.zeros_like(stored))
+        rows = self._row_starts.searchsorted(stored, "right") - 1
+        return Located(samples, rows, stored - self._row_starts[rows])
 
-    def groups(self, pieces: list[Piece]) -> list[int]:
-        firsts = np.array([piece[0] for piece in pieces]) % self.total
-        groups: list[int] = np.unique(self.group_starts.searchsorted(firsts, "right") - 1).tolist()
-        return groups
+    def groups(self, pieces: list[Piece]) -> list[int] | None:
+        if self._scattered:
+            return None
+        firsts = self._stored(np.array([piece[0] for piece in pieces]))
+        return list(np.unique(self._group_starts.searchsorted(firsts, "right") - 1).tolist())

@@ -2,11 +2,14 @@
 
 Samples are numbered in stored order. An epoch permutes the row groups and cuts that sequence into one share for
 each rank, so that ranks fetch different bytes. A rank cuts its share into shuffle windows, and shuffles each.
+A mix has a lane of samples for each of its sets. Each lane is permuted by itself, and they are dealt out evenly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +21,19 @@ Piece = range | Numbers
 
 FIXED_STEPS = 2
 """The last batches, which may be short, always come last."""
+
+LANE_BITS = 40
+"""A sample's number is its lane's, shifted by so many bits, and then its place in that lane."""
+
+_FEWEST_ROUNDS = 256
+"""Lanes are dealt out in at least so many rounds, so that every rank and window has its share of each."""
+
+
+class LaneCounts(NamedTuple):
+    counts: Numbers
+    """Samples in each row group."""
+    total: int
+    """Samples in an epoch. If that is more than there are, they come round again, numbered on from the last."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,8 @@ class Stage:
 
     After a warm-up of two steps, the pair (0, 2) gives the batches 2, 3, 0, 1, 4, 5 and so on.
     """
+    pad: bool = False
+    """Whether every rank's last batch is filled up, so that no sample is left out and no batch is short."""
 
     def seed(self, epoch: int) -> int | str:
         """What the order within a share, and every random draw, depend on in place of the epoch."""
@@ -51,25 +69,48 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    counts: Numbers
-    """Samples in each row group."""
+    lanes: Callable[[int, int], Sequence[LaneCounts]]
+    """For a seed and an epoch."""
     total: int
-    """Samples in an epoch. If that is more than there are, they come round again, numbered on from the last."""
+    """Samples in an epoch."""
     window: int
     """About how many are shuffled together."""
     seed: int
     shuffle: bool
+    in_turn: bool = True
+    """Whether a lane that comes round again finishes each round within a window before it begins the next."""
+
+    def _epoch(self, epoch: int) -> list[Piece]:
+        each = [self._lane(lane, at << LANE_BITS, epoch) for at, lane in enumerate(self.lanes(self.seed, epoch))]
+        if len(each) > 1 and self.shuffle:
+            rounds = max(_FEWEST_ROUNDS, 4 * self.total // self.window)
+            dealt = [self._cut(own, [size(own) * n // rounds for n in range(rounds + 1)], epoch) for own in each]
+            each = [stretch for stretches in zip(*dealt, strict=True) for stretch in stretches]
+        return [piece for own in each for piece in own]
+
+    def _lane(self, lane: LaneCounts, first: int, epoch: int) -> list[Piece]:
+        starts, groups = first + np.append(0, lane.counts.cumsum()), np.flatnonzero(lane.counts)
+        count = int(lane.counts.sum())
+
+        def lap(base: int, epoch: int | str) -> list[Piece]:
+            own = (
+                groups[seeded.permutation(len(groups), self.seed, epoch, "groups", first + base)]
+                if self.shuffle
+                else groups
+            )
+            return list(map(range, (base + starts[own]).tolist(), (base + starts[own + 1]).tolist(), strict=True))
+
+        if lane.total >= count:
+            pieces = [piece for base in range(0, lane.total, count) for piece in lap(base, epoch)]
+            return self._cut(pieces, [0, lane.total], epoch)[0]
+        start = epoch * lane.total % count  # Each epoch goes on from where the one before stopped.
+        (pieces,) = self._cut(2 * lap(0, "all"), [start, start + lane.total], "all")
+        turn = seeded.permutation(len(pieces), self.seed, epoch, "part", first).tolist()
+        return [pieces[at] for at in turn] if self.shuffle else pieces
 
     def remaining(self, epoch: int, stages: Sequence[Stage]) -> list[Piece]:
         """What is left of an epoch after these stages."""
-        starts = np.cumsum([0, *self.counts.tolist()])
-        pieces: list[Piece] = []
-        for base in range(0, self.total, int(starts[-1])):
-            groups = np.flatnonzero(self.counts)
-            if self.shuffle:
-                groups = groups[seeded.permutation(len(groups), self.seed, epoch, "groups", base)]
-            pieces += map(range, (base + starts[groups]).tolist(), (base + starts[groups + 1]).tolist(), strict=True)
-        (pieces,) = self._cut(pieces, [0, self.total], epoch)
+        pieces = self._epoch(epoch)
         for stage in stages:
             *shares, left = self._shares(pieces, stage, epoch)
             sizes, pieces = list(map(size, shares)), []
@@ -83,7 +124,7 @@ class Order:
                     if not gone.any():
                         pieces += window
                     elif not gone.all():
-                        rest = np.sort(self.arranged(window, stage.seed(epoch))[~gone])
+                        rest = np.sort(self.arranged(window, epoch, stage.seed(epoch))[~gone])
                         pieces += [kept for piece in window if len(kept := _among(piece, rest))]
             pieces += left
         return pieces
@@ -93,9 +134,8 @@ class Order:
         *shares, _ = self._shares(self.remaining(epoch, stages[:-1]), stages[-1], epoch)
         sizes = list(map(size, shares))
         bounds = self._bounds(sizes[rank], min(sizes), max(sizes), stages[-1])
-        return RankPlan(
-            self, stages[-1].seed(epoch), self._windows(shares[rank]), bounds, stages[-1].sequence(len(bounds) - 1)
-        )
+        sequence = stages[-1].sequence(len(bounds) - 1)
+        return RankPlan(self, epoch, stages[-1].seed(epoch), self._windows(shares[rank]), bounds, sequence)
 
     def steps(self, stage: Stage, rank: int) -> int:
         """In a whole epoch."""
@@ -104,7 +144,8 @@ class Order:
 
     def _sizes(self, count: int, stage: Stage) -> list[int]:
         each, extra = divmod(count, stage.world_size)
-        if self.shuffle and (stage.batch_size == 1 or not each):  # Then an extra sample would be an extra step.
+        if self.shuffle and not stage.pad and (stage.batch_size == 1 or not each):
+            # Then an extra sample would be an extra step.
             extra = 0
         return [each + (rank < extra) for rank in range(stage.world_size)]
 
@@ -113,18 +154,19 @@ class Order:
         count = size(pieces)
         return self._cut(pieces, [0, *accumulate(self._sizes(count, stage)), count], epoch)
 
-    def _cut(self, pieces: list[Piece], cuts: list[int], epoch: int) -> list[list[Piece]]:
+    def _cut(self, pieces: list[Piece], cuts: list[int], epoch: int | str) -> list[list[Piece]]:
         """The stretches between positions. A group that a cut runs through is divided at random."""
         ends = np.cumsum([0, *map(len, pieces)])
 
+        @lru_cache(maxsize=1)
+        def shuffled(i: int) -> Numbers:
+            samples = _numbers(pieces[i])
+            return samples[np.argsort(seeded.draws(samples, self.seed, epoch, "cut"))]
+
         def part(i: int, start: int, stop: int) -> Piece:
-            piece = pieces[i]
             if start <= ends[i] and ends[i + 1] <= stop:
-                return piece
-            if self.shuffle:
-                piece = _numbers(piece)
-                piece = piece[np.argsort(seeded.draws(piece, self.seed, epoch, "cut"))]
-            return piece[max(0, start - ends[i]) : stop - ends[i]]
+                return pieces[i]
+            return (shuffled(i) if self.shuffle else pieces[i])[max(0, start - ends[i]) : stop - ends[i]]
 
         stretches = []
         for start, stop in pairwise(cuts):
@@ -140,12 +182,17 @@ class Order:
         cuts = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], count + 1))).tolist()
         return [share[start:stop] for start, stop in pairwise(cuts)]
 
-    def arranged(self, window: list[Piece], epoch: int | str) -> Numbers:
-        """A window's samples, in the order in which they are taken."""
+    def arranged(self, window: list[Piece], epoch: int, draws: int | str) -> Numbers:
+        """A window's samples, in the order in which they are taken. `draws` is as `Stage.seed` gives it."""
         samples = np.concatenate([_numbers(piece) for piece in window])
         if not self.shuffle:
             return samples
-        return samples[seeded.permutation(len(samples), self.seed, epoch, "window", int(samples[0]))]
+        samples = samples[seeded.permutation(len(samples), self.seed, draws, "window", int(samples[0]))]
+        for at, (counts, total) in enumerate(self.lanes(self.seed, epoch) if self.in_turn else ()):
+            if total > (count := counts.sum()):
+                own = samples[places := samples >> LANE_BITS == at]
+                samples[places] = own[np.argsort((own - (at << LANE_BITS)) // count, kind="stable")]
+        return samples
 
     @staticmethod
     def _bounds(own: int, fewest: int, most: int, stage: Stage) -> Numbers:
@@ -154,6 +201,8 @@ class Order:
         if stage.drop_last:
             return np.arange(fewest // batch + 1) * batch
         steps = -(-most // batch)
+        if stage.pad:
+            return np.minimum(np.arange(steps + 1) * batch, own)
         if fewest < steps:  # Only in stored order, where keeping every sample comes before equal steps.
             steps = -(-own // batch)
         bounds = np.minimum(np.arange(steps + 1) * batch, own)
@@ -167,7 +216,8 @@ class RankPlan:
     """One rank's way through a stage."""
 
     order: Order
-    epoch: int | str
+    epoch: int
+    draws: int | str
     """As `Stage.seed` gives it."""
     windows: list[list[Piece]]
     bounds: Numbers

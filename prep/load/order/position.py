@@ -94,7 +94,7 @@ class Position:
         if self.current:
             self._leave(self.current)
         *earlier, own = self._start.stages or [stage]
-        if Stage(own.world_size, own.batch_size, own.drop_last) != stage:
+        if replace(own, steps=0, lap=0, detours=()) != stage:
             earlier, own = [*earlier, own], stage
         share = order.share(self._start.epoch, [*earlier, own], rank)
         if own.steps >= share.steps and self._start.stages:  # The loaded state leaves too little for a step here.

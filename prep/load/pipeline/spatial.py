@@ -44,6 +44,8 @@ class Spatial:
         stored = [column for column in manifest.columns if isinstance(column, Image)]
         boxed, recipe = any(isinstance(field, BoxValues) for field in fields), manifest.recipe
         needed: list[Field] = [*stored[: boxed or affine], *[BOXES] * boxed]
+        if affine and recipe.get("fit", "") is None:
+            raise PrepError("geometry needs one --fit, and the sets of this mix were built with several.")
         if affine and SOURCE_SIZE[0] in manifest.columns:
             needed += SOURCE_SIZE
         elif affine and (recipe["kind"] != "images" or recipe["width"]):

@@ -5,21 +5,25 @@ A load is the samples of one batch, or of several small ones, which are made tog
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.load.order.numbering import Numbering
+from prep.load.order.numbering import Epochs, Numbering
 from prep.load.order.order import RankPlan
-from prep.load.read.shard_reader import RowGroup, ShardReader
+from prep.load.read.stores import Stores
 from prep.load.samplers.sampler import BatchIndex
+from prep.load.select.choices import Flags, Items
 from prep.machine import local_ranks, usable_cpus
 from prep.ops.stored_values import Numbers, StoredValues
 
+WINDOW_BYTES = 256 << 20
+_MOST_WINDOW_SAMPLES = 1 << 22
 _MOST_WORKERS = 8
 
 
@@ -27,17 +31,31 @@ def default_workers() -> int:
     return min(_MOST_WORKERS, max(1, usable_cpus() // local_ranks()))
 
 
-def fetchers(reader: ShardReader) -> int:
+def window_size(stores: Stores, wanted: Items, samples: int, shuffle: bool) -> int:
+    """How many samples are read together, where the wanted rows offer so many. It depends on the manifests alone."""
+    whole = len(wanted) == stores.manifest.rows
+    size = stores.manifest.bytes if whole else int(stores.reads(wanted, anywhere=True)[0].sum())
+    return max(1, min(_MOST_WINDOW_SAMPLES, samples * (WINDOW_BYTES if shuffle else WINDOW_BYTES // 8) // max(1, size)))
+
+
+def fetchers(remote: bool) -> int:
     """Row groups that are read at once."""
-    return 8 if reader.folder.remote else 2
+    return 8 if remote else 2
+
+
+def fetching(stores: Stores) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(fetchers(stores.remote), "prep-fetch")
 
 
 class ShuffleWindow:
     """Row groups that are shuffled together. They are fetched from the moment it is made."""
 
-    def __init__(self, reader: ShardReader, groups: list[int], fetchers: ThreadPoolExecutor) -> None:
-        self._starts = reader.group_starts[groups]
-        self.row_groups: list[Future[RowGroup]] = [fetchers.submit(reader.row_group, group) for group in groups]
+    def __init__(
+        self, stores: Stores, groups: list[int], pool: ThreadPoolExecutor, wanted: Items, alone: Flags
+    ) -> None:
+        """Of a group whose rows are read `alone`, only those that are `wanted` are fetched."""
+        self._stores, self._starts = stores, stores.group_starts[groups]
+        self.row_groups = [pool.submit(stores.row_group, own, wanted if alone[own] else None) for own in groups]
         self._lock = threading.Lock()
         self._table: tuple[Numbers, Numbers, NDArray[np.uint32]] | None = None
 
@@ -55,37 +73,56 @@ class ShuffleWindow:
         places[::2] += bases[which]
         return places
 
+    def values(self, located: Sequence[Numbers], rows: Numbers) -> dict[str, StoredValues]:
+        """By column, from what this window and others have located for these rows."""
+        table, columns = np.concatenate(located, axis=1), self._stores.manifest.columns
+        return self._stores.joint(
+            {c.name: StoredValues(table[2 * i], table[2 * i + 1]) for i, c in enumerate(columns)}, rows
+        )
+
+
+Parts = list[tuple[ShuffleWindow | None, Numbers]]
+"""A load's samples, by window. Scattered ones have none."""
+
 
 class Prefetcher:
     """The threads behind one reader. They last from pass to pass, until `close`."""
 
     def __init__(
-        self, reader: ShardReader, numbering: Numbering, steps_per_load: int, threads: int, depth: int, fetch: bool
+        self, stores: Stores, wanted: Items, epochs: Epochs, steps_per_load: int, threads: int, depth: int, fetch: bool
     ) -> None:
         """`threads` make up to `depth` loads ahead. With none, the caller makes each load when it asks for it.
 
-        Without `fetch`, samples are picked but nothing is read: the caller has the data already.
+        `wanted` are the rows of any epoch. Without `fetch`, samples are picked but nothing is read: the caller has
+        the data already.
         """
-        self._reader, self._numbering, self._fetch = reader, numbering, fetch
+        self._stores, self._wanted, self._epochs, self._fetch = stores, wanted, epochs, fetch
+        self._alone = stores.reads(wanted)[1]
         self._steps_per_load, self._depth = steps_per_load, depth if threads else 0
-        self._threads = ThreadPoolExecutor(max(1, threads), "prep-make")
-        self._fetchers = ThreadPoolExecutor(fetchers(reader), "prep-fetch")
+        self._threads, self._fetchers = ThreadPoolExecutor(max(1, threads), "prep-make"), fetching(stores)
 
     def close(self) -> None:
         for pool in (self._threads, self._fetchers):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def loads[T](self, share: RankPlan, step: int, make: Callable[[BatchIndex, list[int]], T]) -> Iterator[T]:
-        """From `step` on, what `make` makes of each load's samples and its batches' sizes."""
+    def loads[T](
+        self, share: RankPlan, step: int, pad_to: int, make: Callable[[BatchIndex, list[int]], T]
+    ) -> Iterator[T]:
+        """From `step` on, what `make` makes of each load's samples and its batches' sizes.
+
+        A batch that is shorter than `pad_to` is filled up with the epoch's first sample.
+        """
         pending: deque[Future[T]] = deque()
-        windows: deque[ShuffleWindow] = deque(maxlen=2)
+        windows: deque[ShuffleWindow | None] = deque(maxlen=2)
+        numbering = self._epochs.numbering(share.order.seed, share.epoch)
 
-        def made(parts: list[tuple[ShuffleWindow | None, Numbers]], sizes: list[int]) -> T:
-            return make(self._index(parts, (share.order.seed, share.epoch)), sizes)
+        def made(parts: Parts, sizes: list[int]) -> T:
+            if lacking := max(0, pad_to - sizes[-1]):
+                parts, sizes = [*parts, (None, np.zeros(lacking, np.int64))], [*sizes[:-1], pad_to]
+            index = self._index(numbering, parts, (share.order.seed, share.draws))
+            return make(replace(index, padding=lacking), [own * self._epochs.unit for own in sizes])
 
-        cut = (
-            load for run in share.step_ranges(step) for load in self._cut(share, run, windows if self._fetch else None)
-        )
+        cut = (load for run in share.step_ranges(step) for load in self._cut(share, numbering, run, windows))
         submitted = (self._threads.submit(made, *load) for load in cut)
         try:
             pending.extend(islice(submitted, self._depth))
@@ -96,29 +133,31 @@ class Prefetcher:
                 del result
             yield from (made(*load) for load in cut)
         finally:
-            unneeded: list[Future[Any]] = [*pending, *(group for window in windows for group in window.row_groups)]
+            unneeded: list[Future[Any]] = [*pending, *(group for own in windows if own for group in own.row_groups)]
             for future in unneeded:
                 future.cancel()
 
     def _cut(
-        self, share: RankPlan, steps: range, opened: deque[ShuffleWindow] | None
-    ) -> Iterator[tuple[list[tuple[ShuffleWindow | None, Numbers]], list[int]]]:
-        """Each load's samples, by window, and its batches' sizes. The next window is always being fetched."""
+        self, share: RankPlan, numbering: Numbering, steps: range, opened: deque[ShuffleWindow | None]
+    ) -> Iterator[tuple[Parts, list[int]]]:
+        """Each load's samples, and its batches' sizes. The next window is always being fetched."""
         pieces, taken = share.from_step(steps.start)
 
         def windows() -> Iterator[tuple[ShuffleWindow | None, Numbers]]:
             for i, own in enumerate(pieces):
-                if opened is not None:
-                    for coming in pieces[i + bool(i) : i + 2]:
-                        opened.append(ShuffleWindow(self._reader, self._numbering.groups(coming), self._fetchers))
-                window = opened[-2 if i + 1 < len(pieces) else -1] if opened else None
-                yield window, share.order.arranged(own, share.epoch)[0 if i else taken :]
+                for coming in pieces[i + bool(i) : i + 2]:
+                    groups = numbering.groups(coming) if self._fetch else None
+                    settings = self._fetchers, self._wanted, self._alone
+                    opened.append(ShuffleWindow(self._stores, groups, *settings) if groups else None)
+                samples = share.order.arranged(own, share.epoch, share.draws)
+                yield opened[-2 if i + 1 < len(pieces) else -1], samples[0 if i else taken :]
 
         following = windows()
         window, samples = None, np.empty(0, np.int64)
         for first in steps[:: self._steps_per_load]:
             bounds = share.bounds[first : min(first + self._steps_per_load, steps.stop) + 1]
-            parts, wanted = [], int(bounds[-1] - bounds[0])
+            parts: Parts = []
+            wanted = int(bounds[-1] - bounds[0])
             while wanted:
                 if not len(samples):
                     window, samples = next(following)
@@ -126,19 +165,13 @@ class Prefetcher:
                 samples, wanted = samples[wanted:], wanted - len(parts[-1][1])
             yield parts, np.diff(bounds).tolist()
 
-    def _index(self, parts: list[tuple[ShuffleWindow | None, Numbers]], seed: tuple[int, int | str]) -> BatchIndex:
-        samples = np.concatenate([part for _, part in parts])
-        rows, within = self._numbering.rows(samples)
-        located, first = [], 0
-        for window, part in parts:
-            if window:
-                located.append(window.locate(rows[first : first + len(part)]))
-            first += len(part)
-        places = {}
-        if located:
-            table = np.concatenate(located, axis=1)
-            places = {
-                c.name: StoredValues(table[2 * i], table[2 * i + 1])
-                for i, c in enumerate(self._reader.manifest.columns)
-            }
-        return BatchIndex(samples, rows, within, places, seed, parts)
+    def _index(self, numbering: Numbering, parts: Parts, seed: tuple[int, int | str]) -> BatchIndex:
+        samples, rows, within = numbering.locate(np.concatenate([part for _, part in parts]))
+        values: dict[str, StoredValues] = {}
+        if self._fetch and all(window for window, _ in parts):
+            each = np.split(rows, np.cumsum([len(part) for _, part in parts[:-1]], dtype=np.int64))
+            windows = [window for window, _ in parts if window]
+            values = windows[0].values(list(map(ShuffleWindow.locate, windows, each, strict=True)), rows)
+        elif self._fetch:
+            values = self._stores.scattered(rows)
+        return BatchIndex(samples, rows, within, values, seed, parts)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial, reduce
-from operator import xor
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from itertools import batched
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -19,7 +19,9 @@ from prep.format import names
 from prep.format.manifest import GROUP, Group, Shard, read_class_names
 from prep.format.versions import kept_versions, open_version
 from prep.load.read.cache import Cache
+from prep.load.read.sparse import is_sound, read_values
 from prep.machine import usable_memory
+from prep.ops.stored_values import Numbers, StoredValues
 from prep.storage import FIRST_CONTACT, open_folder
 from prep.storage.folder import Bytes, Denied, Folder, Missing, Span, sizes_in
 from prep.storage.local import map_file, read_ahead
@@ -95,7 +97,7 @@ class ShardReader:
             if (loaded.index[:, :-1:2].astype(np.int64) + loaded.index[:, 1::2]).max() > group.size:
                 raise self._damaged(spans[1].name, "points outside its shard")
             self._checked.add(number)
-        if self._stays_mapped:
+        if self.stays_mapped:
             self._kept[number] = loaded
         return loaded
 
@@ -111,27 +113,77 @@ class ShardReader:
             content_span, entries_span = self._spans(number)
             entry = Span(entries_span.name, entries_span.start + row * self._entry_bytes, self._entry_bytes)
             *places, check = memoryview(self._read(entry)).cast("I")
-            values = [
-                self._read(Span(content_span.name, content_span.start + at, size))
-                for at, size in zip(places[::2], places[1::2], strict=True)
-            ]
-        if reduce(xor, map(xxhash.xxh3_64_intdigest, values)) & 0xFFFFFFFF != check:
+            values = read_values(np.array([[*places, check]]), partial(self._read_within, content_span))
+        if not is_sound(values, check):
             shard, first = self._place(number)
             raise self._damaged(shard.name, f"fails the checksum of its row {first + row}")
         return values
 
-    def column(self, number: int, column: int) -> list[Bytes]:
-        """One column of a group, without the rest of its bytes. It is not checked."""
-        group, (content, index) = self._group(number), self._spans(number)
-        entries = self._read(index)
-        if xxhash.xxh3_64_intdigest(entries) != group.index_checksum:
-            raise self._damaged(index.name, "fails its checksum")
-        places = np.frombuffer(entries, "<u4").reshape(group.rows, -1)[:, :-1].reshape(group.rows, -1, 2)
-        starts, sizes = places[:, column].T
-        size = max(1, int(starts[-1] + sizes[-1] - starts[0]))
-        data = bytes(self._read(Span(content.name, group.offset + int(starts[0]), size)))
-        starts = starts - starts[0]
-        return list(map(data.__getitem__, map(slice, starts.tolist(), (starts + sizes).tolist(), strict=True)))
+    def some_rows(self, number: int, rows: Numbers) -> RowGroup:
+        """A row group in which only these ascending rows are there. No more is read, and they are checked."""
+        group, (content, _), index = self._group(number), self._spans(number), self._index(number).copy()
+        entries, width = index[rows], len(self.manifest.columns)
+        sizes = entries[:, 1::2].astype(np.int64).ravel()
+        starts = sizes.cumsum() - sizes
+
+        def sound(data: Bytes) -> bool:
+            values = StoredValues(starts, sizes, np.frombuffer(data, np.uint8)).views()
+            return all(map(is_sound, batched(values, width, strict=True), entries[:, -1].tolist(), strict=True))
+
+        def fetch() -> list[Bytes]:
+            for _ in range(3):  # The fault may be the network's.
+                if sound(data := b"".join(read_values(entries, partial(self._read_within, content)))):
+                    return [data]
+            raise self._damaged(content.name, "fails the checksum of a row")
+
+        name = f"{group.checksum:016x}{xxhash.xxh3_64_hexdigest(rows.tobytes())}"
+        data = self.cache.get(name, int(sizes.sum()), fetch, sound) if self.cache else fetch()[0]
+        index[rows, :-1:2] = starts.reshape(-1, width)
+        return RowGroup(np.frombuffer(data, np.uint8), index)
+
+    def column(self, number: int, column: int) -> StoredValues:
+        """One column of a group, without the rest of its bytes. The values have no checksum of their own."""
+        places = self._index(number)[:, :-1].astype(np.int64).reshape(-1, len(self.manifest.columns), 2)
+        (starts, sizes), (content, _) = places[:, column].T, self._spans(number)
+        (data,) = self._read_within(content, [(int(starts[0]), max(1, int((starts + sizes).max() - starts[0])))])
+        return StoredValues(starts - starts[0], sizes, np.frombuffer(data, np.uint8))
+
+    def read_footer[T](self, read: Callable[[BinaryIO], T]) -> T:
+        """What `read` makes of the first shard's file."""
+
+        def opened(name: str) -> T:
+            with self.folder.open(name) as file:
+                return read(file)
+
+        return self._wherever(self.manifest.shards[0].name, opened)
+
+    def _index(self, number: int) -> NDArray[np.uint32]:
+        group, (_, span) = self._group(number), self._spans(number)
+
+        def sound(data: Bytes) -> bool:
+            return bool(xxhash.xxh3_64_intdigest(data) == group.index_checksum)
+
+        def fetch() -> list[Bytes]:
+            if not sound(data := self._read(span)):
+                raise self._damaged(span.name, "fails its checksum")
+            return [data]
+
+        data = self.cache.get(f"{group.index_checksum:032x}", span.size, fetch, sound) if self.cache else fetch()[0]
+        index = np.frombuffer(data, "<u4").reshape(group.rows, -1)
+        if (index[:, :-1:2].astype(np.int64) + index[:, 1::2]).max() > group.size:
+            raise self._damaged(span.name, "points outside its shard")
+        return index
+
+    def _read_within(self, content: Span, places: list[tuple[int, int]]) -> list[Bytes]:
+        """Some offsets and sizes of a row group's bytes."""
+
+        def read(name: str) -> list[Bytes]:
+            found = dict(self.folder.read_spans([Span(name, content.start + at, size) for at, size in places]))
+            if any(len(found[number]) != size for number, (_, size) in enumerate(places)):
+                raise self._damaged(content.name, "is cut off")
+            return [found[number] for number in range(len(places))]
+
+        return self._wherever(content.name, read)
 
     def _check_present(self) -> None:
         """Raise for a shard or an index that is missing or cut off, which an epoch might meet hours from now."""
@@ -190,9 +242,13 @@ class ShardReader:
         return self.manifest.shards[shard], int(self.group_starts[number] - self._shard_starts[shard])
 
     @cached_property
-    def _stays_mapped(self) -> bool:
+    def stays_mapped(self) -> bool:
         """Mapping a page again costs half as much as copying it."""
         return not self.cache and len(self.groups) < _MOST_MAPS and self.manifest.bytes < usable_memory() / 4
+
+    @property
+    def fits_in_cache(self) -> bool:
+        return bool(self.cache and self.manifest.bytes < self.cache.limit * 0.8 and len(self.groups) < _MOST_MAPS)
 
     def _spans(self, number: int) -> list[Span]:
         """A group's bytes, and its part of the index."""
@@ -210,7 +266,7 @@ class ShardReader:
                 sizes = shard.size, names.index_bytes(shard.rows, len(self.manifest.columns))
                 spans = zip(self._spans(number), sizes, strict=True)
                 return [self._mapped(span.name, size)[span.start :][: span.size] for span, size in spans]
-            if self.manifest.bytes >= self.cache.limit * 0.8 or len(self.groups) >= _MOST_MAPS:
+            if not self.fits_in_cache:
                 return None
             loaded = self.row_group(number)
             return [loaded.content.data, loaded.index.data.cast("B")]

@@ -27,6 +27,8 @@ class BatchIndex:
     seed: tuple[int | str, ...]
     holding: object = None
     """Keeps those values mapped."""
+    padding: int = 0
+    """How many of the last samples only fill up their batch."""
 
 
 @dataclass(frozen=True)

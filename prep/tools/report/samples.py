@@ -123,7 +123,7 @@ def _rows_of(data: Dataset, keys: set[str]) -> dict[str, int]:
     own = [at for at, shard in enumerate(shards) if names.plan_of(shard.name) == data.manifest.plan]
     groups = np.cumsum([0, *(len(shard.packed) // GROUP.itemsize for shard in shards)])
     for group in islice((group for at in own for group in range(groups[at], groups[at + 1])), _SEARCHED_GROUPS):
-        stored = (str(key, "utf-8") for key in reader.column(group, -1))
+        stored = (str(key, "utf-8") for key in reader.column(group, -1).views())
         found |= {key: int(reader.group_starts[group]) + row for row, key in enumerate(stored) if key in keys}
         if len(found) >= min(_COMPARED, len(keys)):
             break

@@ -1,0 +1,1 @@
+"""Choosing rows: subsets, splits, balanced classes and mixes."""
