@@ -58,6 +58,11 @@ class StoredValues:
         pack(self.addresses, self.sizes, memory := allocate(int(self.sizes.sum())))
         return StoredValues(np.cumsum(self.sizes) - self.sizes, self.sizes, memory)
 
+    def as_numbers(self) -> Numbers:
+        """The memory of packed values, as int64."""
+        assert self.memory is not None
+        return self.memory.view(np.int64)
+
     def views(self) -> list[memoryview]:
         if self.memory is None:
             return self.packed().views()

@@ -41,7 +41,7 @@ def rows_by_class(data: Dataset, hashes: RowHashes) -> dict[str, int]:
     """Named classes that have no rows are there too. With boxes, it is the boxes that are counted."""
     if BOX_LABELS in data.manifest.columns:
         rows = data.choice.support
-        each = data.stores.column(BOX_LABELS, rows, lambda own: np.frombuffer(b"".join(own.views()), np.int64))
+        each = data.stores.column(BOX_LABELS, rows, lambda own: own.packed().as_numbers())
         counted = np.unique(each, return_counts=True)
     else:
         counted = class_sizes(hashes)

@@ -48,26 +48,38 @@ def to_tf(reader: Reader, x: Names, y: Names, full: bool, boxes: Collection[str]
             shape[1] = None
         return tf.TensorSpec(shape, value.dtype)
 
-    def element(batch: Batch) -> Any:
+    specs = {name: spec(name, value) for name, value in first.items()}
+    going: Iterator[Batch] = iter(())
+
+    def arrays(step: int) -> list[Any]:
+        nonlocal going
+        going = going if step else _one_length(reader, steps)
+        return [np.array(own, object) if isinstance(own, list) else own for own in map(next(going).get, specs)]
+
+    def element(step: Any) -> Any:
+        """`numpy_function` lends an array's memory to its tensor, where `from_generator` would copy it."""
+        tensors = tf.numpy_function(arrays, [step], [own.dtype for own in specs.values()])
+        batch = {name: tf.ensure_shape(own, specs[name].shape) for name, own in zip(specs, tensors, strict=True)}
+
         def picked(names: Names) -> Any:
             return batch[names] if isinstance(names, str) else {name: batch[name] for name in names or batch}
 
         weights = [batch["valid"]] if "valid" in batch else []
         return picked(x) if y is None else (picked(x), picked(y), *weights)
 
-    def elements() -> Iterator[Any]:
-        """A pass that begins within an epoch goes on into the next, so that all have one length."""
-        left = steps
-        while left:
-            for batch in reader:
-                if not (left := left - 1):
-                    reader.load_state_dict(reader.state_dict())
-                yield element({n: np.array(v, object) if isinstance(v, list) else v for n, v in batch.items()})
-                if not left:
-                    return
-
-    data = tf.data.Dataset.from_generator(elements, output_signature=element({n: spec(n, v) for n, v in first.items()}))
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False  # The reader works ahead itself, and knows its place.
+    options.autotune.enabled = False  # Its thread would sleep for up to a minute at the end of each pass.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return data.apply(tf.data.experimental.assert_cardinality(steps)).with_options(options)
+    return tf.data.Dataset.range(steps).map(tf.autograph.experimental.do_not_convert(element)).with_options(options)
+
+
+def _one_length(reader: Reader, steps: int) -> Iterator[Batch]:
+    """A pass that begins within an epoch goes on into the next, so that all have so many steps."""
+    while steps:
+        for batch in reader:
+            if not (steps := steps - 1):  # Nothing will ask for more, so the pass is ended here.
+                reader.load_state_dict(reader.state_dict())
+            yield batch
+            if not steps:
+                return

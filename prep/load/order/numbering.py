@@ -69,6 +69,8 @@ class _Lanes:
     def __init__(self, epochs: Epochs, lanes: Sequence[Lane]) -> None:
         self._row_starts, self._group_starts = epochs.row_starts, epochs.group_starts
         self._items = [items for items, _ in lanes]
+        self._sizes = np.array(list(map(len, self._items)))
+        self._starts = np.array([own.start if isinstance(own, range) else 0 for own in self._items])
         self._scattered = not all(map(is_ascending, self._items))
         self.lanes = [LaneCounts(self._counts(items), total) for items, total in lanes]
 
@@ -78,11 +80,12 @@ class _Lanes:
         return np.diff(places_in(items, self._group_starts))
 
     def _stored(self, samples: Numbers) -> Numbers:
-        lanes, places, found = samples >> LANE_BITS, samples & (1 << LANE_BITS) - 1, np.empty_like(samples)
+        lanes = samples >> LANE_BITS
+        found = (samples & (1 << LANE_BITS) - 1) % self._sizes[lanes] + self._starts[lanes]
         for lane, items in enumerate(self._items):
-            own = lanes == lane if len(self._items) > 1 else slice(None)
-            at = places[own] % len(items)
-            found[own] = at + items.start if isinstance(items, range) else items[at]
+            if not isinstance(items, range):
+                own = lanes == lane if len(self._items) > 1 else slice(None)
+                found[own] = items[found[own]]
         return found
 
     def locate(self, samples: Numbers) -> Located:

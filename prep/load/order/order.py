@@ -5,6 +5,7 @@ each rank, so that ranks fetch different bytes. A rank cuts its share into shuff
 A mix has a lane of samples for each of its sets. Each lane is permuted by itself, and they are dealt out evenly.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -84,7 +85,7 @@ class Order:
         each = [self._lane(lane, at << LANE_BITS, epoch) for at, lane in enumerate(self.lanes(self.seed, epoch))]
         if len(each) > 1 and self.shuffle:
             rounds = max(_FEWEST_ROUNDS, 4 * self.total // self.window)
-            dealt = [self._cut(own, [size(own) * n // rounds for n in range(rounds + 1)], epoch) for own in each]
+            dealt = [self._cut(own, [size(own) * n // rounds for n in range(rounds + 1)], None) for own in each]
             each = [stretch for stretches in zip(*dealt, strict=True) for stretch in stretches]
         return [piece for own in each for piece in own]
 
@@ -154,23 +155,25 @@ class Order:
         count = size(pieces)
         return self._cut(pieces, [0, *accumulate(self._sizes(count, stage)), count], epoch)
 
-    def _cut(self, pieces: list[Piece], cuts: list[int], epoch: int | str) -> list[list[Piece]]:
-        """The stretches between positions. A group that a cut runs through is divided at random."""
-        ends = np.cumsum([0, *map(len, pieces)])
+    def _cut(self, pieces: list[Piece], cuts: list[int], epoch: int | str | None) -> list[list[Piece]]:
+        """The stretches between positions. With an `epoch`, a group that a cut runs through is divided at random."""
+        ends = [0, *accumulate(map(len, pieces))]
 
         @lru_cache(maxsize=1)
-        def shuffled(i: int) -> Numbers:
+        def shuffled(i: int) -> Piece:
+            if epoch is None or not self.shuffle:
+                return pieces[i]
             samples = _numbers(pieces[i])
             return samples[np.argsort(seeded.draws(samples, self.seed, epoch, "cut"))]
 
         def part(i: int, start: int, stop: int) -> Piece:
             if start <= ends[i] and ends[i + 1] <= stop:
                 return pieces[i]
-            return (shuffled(i) if self.shuffle else pieces[i])[max(0, start - ends[i]) : stop - ends[i]]
+            return shuffled(i)[max(0, start - ends[i]) : stop - ends[i]]
 
         stretches = []
         for start, stop in pairwise(cuts):
-            first, last = int(np.searchsorted(ends, start, "right")) - 1, int(np.searchsorted(ends, stop)) - 1
+            first, last = bisect_right(ends, start) - 1, bisect_left(ends, stop) - 1
             edges = [[part(i, start, stop)] for i in sorted({first, last})] if start < stop else [[]]
             stretches.append(edges[0] + (pieces[first + 1 : last] + edges[1] if len(edges) > 1 else []))
         return stretches

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import batched, islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from prep.load.order.numbering import Epochs, Numbering
 from prep.load.order.order import RankPlan
+from prep.load.read.shard_reader import RowGroup
 from prep.load.read.stores import Stores
 from prep.load.samplers.sampler import BatchIndex
 from prep.load.select.choices import Flags, Items
@@ -25,6 +26,8 @@ from prep.ops.stored_values import Numbers, StoredValues
 WINDOW_BYTES = 256 << 20
 _MOST_WINDOW_SAMPLES = 1 << 22
 _MOST_WORKERS = 8
+_LOCAL_READS = 16
+"""A window on disk is read in so many parts. A task for each small row group would cost more than reading it."""
 
 
 def default_workers() -> int:
@@ -55,7 +58,12 @@ class ShuffleWindow:
     ) -> None:
         """Of a group whose rows are read `alone`, only those that are `wanted` are fetched."""
         self._stores, self._starts = stores, stores.group_starts[groups]
-        self.row_groups = [pool.submit(stores.row_group, own, wanted if alone[own] else None) for own in groups]
+
+        def read(numbers: Sequence[int]) -> list[RowGroup]:
+            return [stores.row_group(own, wanted if alone[own] else None) for own in numbers]
+
+        together = 1 if stores.remote else len(groups) // _LOCAL_READS + 1
+        self.reads = [pool.submit(read, own) for own in batched(groups, together, strict=False)]
         self._lock = threading.Lock()
         self._table: tuple[Numbers, Numbers, NDArray[np.uint32]] | None = None
 
@@ -63,7 +71,7 @@ class ShuffleWindow:
         """For each column, the address and then the size of its value in each row. Waits for the fetching."""
         with self._lock:
             if self._table is None:
-                row_groups = [future.result() for future in self.row_groups]
+                row_groups = [group for future in self.reads for group in future.result()]
                 bases = np.array([group.content.ctypes.data for group in row_groups])
                 shifts = np.cumsum([0, *(len(group.index) for group in row_groups[:-1])]) - self._starts
                 self._table = bases, shifts, np.concatenate([group.index for group in row_groups])
@@ -97,9 +105,13 @@ class Prefetcher:
         the data already.
         """
         self._stores, self._wanted, self._epochs, self._fetch = stores, wanted, epochs, fetch
-        self._alone = stores.reads(wanted)[1]
+        sizes, self._alone = stores.reads(wanted)
         self._steps_per_load, self._depth = steps_per_load, depth if threads else 0
         self._threads, self._fetchers = ThreadPoolExecutor(max(1, threads), "prep-make"), fetching(stores)
+        self._whole: ShuffleWindow | None = None
+        """For batches of classes, whose rows lie anywhere. Reading them one by one takes Python for each."""
+        if fetch and epochs.unit > 1 and all(member.reader.stays_mapped for member in stores.members):
+            self._whole = ShuffleWindow(stores, np.flatnonzero(sizes).tolist(), self._fetchers, wanted, self._alone)
 
     def close(self) -> None:
         for pool in (self._threads, self._fetchers):
@@ -110,7 +122,7 @@ class Prefetcher:
     ) -> Iterator[T]:
         """From `step` on, what `make` makes of each load's samples and its batches' sizes.
 
-        A batch that is shorter than `pad_to` is filled up with the epoch's first sample.
+        A batch that is shorter than `pad_to` is filled up with its last sample, or if empty, the epoch's first.
         """
         pending: deque[Future[T]] = deque()
         windows: deque[ShuffleWindow | None] = deque(maxlen=2)
@@ -118,7 +130,8 @@ class Prefetcher:
 
         def made(parts: Parts, sizes: list[int]) -> T:
             if lacking := max(0, pad_to - sizes[-1]):
-                parts, sizes = [*parts, (None, np.zeros(lacking, np.int64))], [*sizes[:-1], pad_to]
+                window, samples = parts[-1] if sizes[-1] else (None, np.zeros(1, np.int64))
+                parts, sizes = [*parts, (window, samples[-1:].repeat(lacking))], [*sizes[:-1], pad_to]
             index = self._index(numbering, parts, (share.order.seed, share.draws))
             return make(replace(index, padding=lacking), [own * self._epochs.unit for own in sizes])
 
@@ -133,7 +146,7 @@ class Prefetcher:
                 del result
             yield from (made(*load) for load in cut)
         finally:
-            unneeded: list[Future[Any]] = [*pending, *(group for own in windows if own for group in own.row_groups)]
+            unneeded: list[Future[Any]] = [*pending, *(read for own in windows if own for read in own.reads)]
             for future in unneeded:
                 future.cancel()
 
@@ -172,6 +185,8 @@ class Prefetcher:
             each = np.split(rows, np.cumsum([len(part) for _, part in parts[:-1]], dtype=np.int64))
             windows = [window for window, _ in parts if window]
             values = windows[0].values(list(map(ShuffleWindow.locate, windows, each, strict=True)), rows)
+        elif self._fetch and self._whole:
+            values = self._whole.values([self._whole.locate(rows)], rows)
         elif self._fetch:
             values = self._stores.scattered(rows)
         return BatchIndex(samples, rows, within, values, seed, parts)

@@ -1,8 +1,9 @@
 """One or more stored data sets, read as one. Rows and row groups are numbered through all of them."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,11 @@ class Member:
     labels: Numbers | None = None
     """The joint number of each of its classes, and last -1, unless they are its own."""
 
+    @cached_property
+    def entries(self) -> Numbers:
+        """Its index's columns, in the order of a joint index."""
+        return np.array([*(2 * place + at for place in self.places for at in (0, 1)), -1])
+
     def renumbered(self, labels: Numbers) -> Numbers:
         return labels if self.labels is None else self.labels[np.maximum(labels, -1)]
 
@@ -51,6 +57,12 @@ class Stores:
         self.starts = np.cumsum([0, *(reader.manifest.rows for reader in readers)])
         """Each member's first row, and then the number of rows."""
         self._first_groups = np.cumsum([0, *(len(reader.groups) for reader in readers)])
+        self._sources = np.array([member.source for member in members])
+        self._renumbered = [
+            column.name
+            for column in manifest.columns
+            if holds_classes(column) and any(member.labels is not None for member in members)
+        ]
         self.remote = any(reader.folder.remote for reader in readers)
 
     @classmethod
@@ -67,7 +79,7 @@ class Stores:
         return " + ".join(member.reader.folder.uri for member in self.members)
 
     def _owner(self, starts: Numbers, number: int) -> tuple[Member, int]:
-        at = int(starts.searchsorted(number, "right")) - 1 if self.mixed else 0
+        at = bisect_right(starts, number) - 1 if self.mixed else 0
         return self.members[at], number - int(starts[at])
 
     def reads(self, wanted: Items, anywhere: bool = False) -> tuple[Numbers, NDArray[np.bool_]]:
@@ -91,23 +103,29 @@ class Stores:
         else:
             start, stop = places_in(wanted, self.group_starts[number : number + 2])
             group = member.reader.some_rows(own, as_array(wanted[start:stop]) - self.group_starts[number])
-        entries = [*(2 * place + at for place in member.places for at in (0, 1)), -1]
-        return replace(group, index=group.index[:, entries]) if self.mixed else group
+        return RowGroup(group.content, group.index.take(member.entries, 1)) if self.mixed else group
 
     def joint(self, values: dict[str, StoredValues], rows: Numbers) -> dict[str, StoredValues]:
         """From what these rows' own data sets hold to the joint values, which have other labels, and `SOURCE`."""
         if not self.mixed:
             return values
-        owners = self.starts.searchsorted(rows, "right") - 1
-        sources = np.array([member.source for member in self.members])[owners]
-        values = values | {SOURCE.name: StoredValues.cut(sources.view(np.uint8), len(rows))}
-        for column in filter(holds_classes, self.manifest.columns):
-            own = values[column.name] = values[column.name].packed()
-            assert own.memory is not None
-            labels, whose = own.memory.view(np.int64), owners.repeat(own.sizes // 8)
-            for at, member in enumerate(self.members):
-                labels[whose == at] = member.renumbered(labels[whose == at])
+        owners = self.starts[1:].searchsorted(rows, "right")
+        values = values | {SOURCE.name: StoredValues.cut(self._sources[owners].view(np.uint8), len(rows))}
+        for name in self._renumbered:
+            (table, starts), own = self._label_table, values[name].packed()
+            labels = own.as_numbers()
+            table.take(np.maximum(labels, -1) + starts[owners.repeat(own.sizes >> 3)], out=labels)
+            values[name] = own
         return values
+
+    @cached_property
+    def _label_table(self) -> tuple[Numbers, Numbers]:
+        """Each member's joint labels after a -1, and where they begin."""
+        unchanged = np.arange(self.manifest.num_classes)
+        each = [
+            np.append(-1, member.renumbered(unchanged[: member.reader.manifest.num_classes])) for member in self.members
+        ]
+        return np.concatenate(each), np.cumsum([1, *map(len, each[:-1])])
 
     def row(self, row: int) -> list[Bytes]:
         """The joint values of one row."""
@@ -148,9 +166,8 @@ class Stores:
                 return use(StoredValues.cut(np.full(len(wanted), member.source).view(np.uint8), len(wanted)))
             values = member.reader.column(own, member.places[at])[as_array(wanted) - self.group_starts[number]]
             if member.labels is not None and holds_classes(column):
-                memory = (values := values.packed()).memory
-                assert memory is not None
-                memory.view(np.int64)[:] = member.renumbered(memory.view(np.int64))
+                labels = (values := values.packed()).as_numbers()
+                labels[:] = member.renumbered(labels)
             return use(values)
 
         each = self._each(read, np.flatnonzero(np.diff(bounds)).tolist())
