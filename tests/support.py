@@ -117,3 +117,19 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+WITHOUT_TORCH = """
+import sys
+from importlib.machinery import PathFinder
+
+class Without(PathFinder):
+    names = {"torch"}
+
+    @classmethod
+    def find_spec(cls, name, *rest):
+        return None if name in cls.names else super().find_spec(name, *rest)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Without
+"""
+"""The start of a script in which torch is not installed."""

@@ -4,20 +4,10 @@ import json
 
 import pytest
 from scenes import coco
-from support import SMALL, build, python, write
+from support import SMALL, WITHOUT_TORCH, build, python, write
 
-START = """
-import json, sys
-from importlib.machinery import PathFinder
-
-class Without(PathFinder):
-    names = {"torch"}
-
-    @classmethod
-    def find_spec(cls, name, *rest):
-        return None if name in cls.names else super().find_spec(name, *rest)
-
-sys.meta_path[sys.meta_path.index(PathFinder)] = Without
+START = f"""{WITHOUT_TORCH}
+import json
 import numpy as np
 import prep
 data = prep.Dataset(sys.argv[1])

@@ -4,7 +4,7 @@ import time
 
 import pytest
 import torch
-from support import build, python, swatch, write
+from support import WITHOUT_TORCH, build, python, swatch, write
 
 import prep
 from prep.cli.main import main
@@ -125,7 +125,6 @@ def test_it_takes_any_loader_and_puts_its_own_back(prepared):
 
 WITHOUT_FRAMEWORKS = """
 import sys, time
-sys.modules.update(torch=None, tensorflow=None, jax=None)
 import prep
 from prep.cli.main import main
 prep.doctor(lambda batch: time.sleep(0.01), sys.argv[1], batch_sizes=[4], seconds=0.1, workers=0)
@@ -137,6 +136,6 @@ except SystemExit:
 
 
 def test_without_a_framework_it_says_that_it_cannot_tell(prepared):
-    said = python("-c", WITHOUT_FRAMEWORKS, prepared)
+    said = python("-c", WITHOUT_TORCH + WITHOUT_FRAMEWORKS, prepared)
     assert "can't tell whether the step runs on a GPU" in said and "?    GPU       can't tell" in said
     assert "not on the GPU" not in said and "Install" not in said
