@@ -2,7 +2,8 @@
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,18 @@ from prep.load.pipeline.columns import common_shape
 from prep.load.pipeline.transform import Sample, Transform, TransformFailed, call, check_transform
 from prep.load.read.shard_reader import ShardReader
 from prep.load.read.stores import Stores
-from prep.load.select.choices import Balanced, Choice, Fixed, Flags, Items, as_array, first_epoch, unweighted
+from prep.load.select.choices import (
+    Balanced,
+    Choice,
+    Fixed,
+    Flags,
+    Items,
+    as_array,
+    in_epoch,
+    places_in,
+    unweighted,
+    varies,
+)
 from prep.load.select.picking import as_selection, firsts_of_each, rows_at, rows_with_keys
 from prep.load.select.values import check_comparable, class_labels, column_values, find_column, hashed, value_hashes
 from prep.ops.normalise import denormalise
@@ -55,11 +67,11 @@ class Dataset:
         self.transform = transform
         self.stores = Stores.of(ShardReader(uri, version, cache_dir, cache_bytes))
         self.choice: Choice = Fixed(range(self.manifest.rows))
-        self.splits: int = self.manifest.recipe.get("saved", {}).get("splits", 0)
-        """How many `split` calls led to these rows. Each must draw anew, since the earlier ones' rows are gone."""
+        self.splits: Sequence[int] = [self.manifest.recipe.get("saved", {}).get("splits", 0)]
+        """For each stored data set, the `split` calls that led to its rows. A further one must draw anew."""
 
     @classmethod
-    def of(cls, stores: Stores, choice: Choice, transform: Transform | None, splits: int) -> Dataset:
+    def of(cls, stores: Stores, choice: Choice, transform: Transform | None, splits: Sequence[int]) -> Dataset:
         """For the package's own use."""
         data = cls.__new__(cls)
         data.stores, data.choice, data.transform, data.splits = stores, choice, transform, splits
@@ -67,7 +79,7 @@ class Dataset:
 
     def choosing(self, choice: Choice, splits: int = 0) -> Dataset:
         """For the package's own use."""
-        return Dataset.of(self.stores, choice, self.transform, self.splits + splits)
+        return Dataset.of(self.stores, choice, self.transform, [own + splits for own in self.splits])
 
     @property
     def reader(self) -> ShardReader:
@@ -125,10 +137,14 @@ class Dataset:
     @cached_property
     def _rows(self) -> Items:
         """The stored row at each position."""
-        return first_epoch(self.choice, self.stores.starts)
+        return in_epoch(self.choice, self.stores.starts)
 
     def __getitem__(self, which: int | str) -> Sample:
         """The row at a position, or with a key. Images are as stored: uint8 HWC, or normalised floats in CHW."""
+        if not (isinstance(which, str) or hasattr(which, "__index__")) or np.ndim(which):
+            raise TypeError(
+                f"A data set is indexed by one position or key, not by {which!r:.40}. For several, use select."
+            )
         row = self.index(which) if isinstance(which, str) else operator.index(which)
         manifest = self.stores.manifest
         if not -len(self._rows) <= row < len(self._rows):
@@ -149,6 +165,16 @@ class Dataset:
             return call(self.transform, sample)
         except TransformFailed as error:
             raise error.at(KEY.decode(values[-1])) from None
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Sample]:
+        """A torch `DataLoader` asks for its batches so."""
+        if varies(self.choice):
+            warnings.warn(
+                "These rows should differ from epoch to epoch, but a DataLoader gets those of the first each time. "
+                "Use prep.Loader, or give each epoch's DataLoader data.in_epoch(epoch).",
+                stacklevel=1,
+            )
+        return list(map(self.__getitem__, positions))
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, range(len(self)))
@@ -179,6 +205,10 @@ class Dataset:
             return self.choosing(Fixed(rows_with_keys(self.stores, self.choice.support, given)))
         return self.choosing(Fixed(rows_at(self._rows, given)))
 
+    def in_epoch(self, epoch: int) -> Dataset:
+        """The rows that an unshuffled reader with the seed 0 has in that epoch, as a fixed selection."""
+        return self.choosing(Fixed(in_epoch(self.choice, self.stores.starts, operator.index(epoch))))
+
     def split(self, share: float, by: str | None = None, seed: int = 0) -> tuple[Dataset, Dataset]:
         """The other rows, and about that share of them, by a hash of each key. An update moves no row across.
 
@@ -186,9 +216,16 @@ class Dataset:
         """
         if not (isinstance(share, float | np.floating) and 0 < share < 1):
             raise PrepError(f"The share to split off can't be {share!r}. Give a number between 0 and 1, such as 0.1.")
+        if not isinstance(seed, int | np.integer):
+            raise PrepError(f"seed can't be {seed!r}. Give a whole number.")
         support, column = self.choice.support, KEY if by is None else find_column(self.stores, by)
         hashes = value_hashes(self.stores, column, support)
-        inside = seeded.uniform(hashes, operator.index(seed), "split", self.splits) < share
+        # A group's rows may be in several sets of a mix, and must all have one draw.
+        counts = self.splits if by is None else [max(self.splits)] * len(self.splits)
+        each = np.split(hashes, places_in(support, self.stores.starts[1:-1]))
+        inside = np.concatenate(
+            [seeded.uniform(own, seed, "split", n) < share for own, n in zip(each, counts, strict=True)]
+        )
         if inside.all() or not inside.any():
             raise PrepError(
                 f"Splitting off {share:g} by {column.name} leaves one side empty, since there are only "
@@ -196,13 +233,15 @@ class Dataset:
             )
         return self._keeping(~inside, 1), self._keeping(inside, 1)
 
-    def unique(self, against: str | os.PathLike[str] | Dataset | None = None) -> Dataset:
-        """Only the first of the rows with one stored content, and none whose content `against` has."""
-        support, other = self.choice.support, None if against is None else opened(against)
-        check_comparable([self.stores, *([] if other is None else [other.stores])])
-        contents = self.stores.hashes("content", support)
+    def unique(self, against: Source | Sequence[Source] | None = None) -> Dataset:
+        """Only the first of the rows with one stored content, and none whose content any set of `against` has."""
+        others = [
+            opened(own) for own in (against if isinstance(against, list | tuple) else [against]) if own is not None
+        ]
+        check_comparable([self.stores, *(own.stores for own in others)])
+        contents = self.stores.hashes("content", self.choice.support)
         kept = firsts_of_each(contents)
-        if other is not None:
+        for other in others:
             kept &= ~np.isin(contents, other.stores.hashes("content", other.choice.support))
         data = self._keeping(kept)
         if isinstance(data.choice, Fixed):  # It may have named a row twice.
@@ -222,7 +261,7 @@ class Dataset:
         """
         from prep.load.select.save import save
 
-        save(self.stores, self.choice, self.splits, open_folder(uri, FIRST_CONTACT))
+        save(self.stores, self.choice, max(self.splits), open_folder(uri, FIRST_CONTACT))
         return Dataset(uri, transform=self.transform)
 
     def _keeping(self, kept: Flags, splits: int = 0) -> Dataset:
@@ -253,5 +292,10 @@ class Dataset:
         return hashes[rows], rows
 
 
-def opened(data: str | os.PathLike[str] | Dataset) -> Dataset:
+type Source = str | os.PathLike[str] | Dataset
+
+
+def opened(data: object) -> Dataset:
+    if not isinstance(data, str | os.PathLike | Dataset):
+        raise PrepError(f"A data set is a path, a URI or a prep.Dataset, and this is a {type(data).__name__}.")
     return data if isinstance(data, Dataset) else Dataset(data)

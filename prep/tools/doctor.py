@@ -19,6 +19,7 @@ from prep.errors import PrepError
 from prep.fields import Image
 from prep.format.manifest import read_splits
 from prep.load.dataset import Dataset
+from prep.load.samplers.groups import Groups
 from prep.load.stream import Stream
 from prep.load.unpaired import Unpaired
 from prep.machine import usable_memory
@@ -76,10 +77,14 @@ def doctor(
     """Run `step(batch)` for about `seconds` at each batch size, until memory runs out, and print what it shows.
 
     `data` is a data set, a folder of splits, or any loader, which is tried at its own batch size. For a data set,
-    `options` are `Loader`'s, and `device` is the GPU if there is one. A program that has imported TensorFlow or JAX,
+    `options` are `Loader`'s, and `device` is the GPU if there is one. A step whose module imports TensorFlow or JAX,
     and not torch, gets NumPy arrays. The step really runs, so it changes the weights that it trains. To train on the
     CPU on purpose, pass `expect_gpu=False`.
     """
+    if not callable(step):
+        raise PrepError("doctor takes your step, which is a function of one batch, and then the data.")
+    if isinstance(groups := options.get("sample"), Groups) and batch_sizes == _BATCH_SIZES:
+        batch_sizes = [groups.classes * groups.each]
     print("This runs your step for real, so its weights are changed by the trial. Build the model anew afterwards.")
     if isinstance(data, str | os.PathLike):
         data = Dataset(_training_split(data))
@@ -126,7 +131,7 @@ class _Trials:
         return loader.load_state_dict(state)
 
     def of_sizes(self, data: Dataset, device: Any, batch_sizes: Sequence[int], options: dict[str, Any]) -> None:
-        make, device, to_gpu = _reader(data, device)
+        make, device, to_gpu = _reader(data, device, frameworks.used_by(self._step))
         self._stages, trials = measure_stages(data.reader, self._seconds, to_gpu), self.done
         for size in batch_sizes:
             growth = trials[-1].peak_bytes - trials[-2].peak_bytes if len(trials) > 1 else 0
@@ -161,7 +166,7 @@ class _Trials:
         """`supply` is the samples a second that storage keeps up. A short trial lives on read-ahead."""
         with _peak_memory(device) as peak, closing(_endless(loader)) as batches:
             size = frameworks.batch_size_of(batch := next(batches))
-            self._on_a_gpu = frameworks.computes_on_a_gpu(lambda: self._step(batch))
+            self._on_a_gpu = frameworks.computes_on_a_gpu(lambda: self._step(batch), frameworks.used_by(self._step))
             frameworks.wait_for(self._step(next(batches)))
             start, steps, waiting = time.perf_counter(), 0, 0.0
             while steps < 3 or time.perf_counter() - start < self._seconds:
@@ -179,7 +184,7 @@ class _Trials:
     def judge(self, expect_gpu: bool) -> tuple[str, str]:
         on_a_gpu, cause = self._on_a_gpu
         if expect_gpu and on_a_gpu is False:
-            return "not on the GPU at all", cause.replace(". ", "; ")
+            return "not on the GPU at all", cause
         fastest, stages = max(trial.samples_per_second for trial in self.done), self._stages
         best = next(trial for trial in self.done if trial.samples_per_second >= 0.95 * fastest)
         pace = f"at batch {best.batch_size} it waits {best.waiting_share:.0%} of the time"
@@ -193,10 +198,9 @@ class _Trials:
         return "bound by data", f"{pace}; {_REMEDIES[slowest]}{doubt}"
 
 
-def _reader(data: Dataset, device: Any) -> tuple[Callable[..., Stream], Any, float | None]:
+def _reader(data: Dataset, device: Any, used: list[str]) -> tuple[Callable[..., Stream], Any, float | None]:
     """What makes a loader for a batch size, torch's device if any, and the bytes a second that reach a GPU."""
-    used = frameworks.imported() or frameworks.installed()
-    if device is None and "torch" not in used:
+    if device is None and "torch" not in (used or frameworks.installed()):
         dtype = "float32" if any(isinstance(own, Image) for own in data.manifest.columns) else None
         return partial(data.batches, shuffle=True, dtype=dtype), None, None
     from prep.load.adapters.device import Device, copy_bytes_per_second, why_no_cuda

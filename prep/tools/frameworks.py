@@ -1,5 +1,6 @@
 """Asking torch, TensorFlow and JAX whether they see a GPU, and where a step computes."""
 
+import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -28,6 +29,15 @@ def imported() -> list[str]:
     return [name for name, module in _MODULES.items() if sys.modules.get(module)]
 
 
+def used_by(step: object) -> list[str]:
+    """Those that the step's own module has imported, or else all that are imported. Keras brings in all there are."""
+    scope = getattr(inspect.unwrap(step), "__globals__", {}) if callable(step) else {}
+    names = (own.__name__ if inspect.ismodule(own) else getattr(own, "__module__", None) for own in scope.values())
+    packages = {name.partition(".")[0] for name in names if isinstance(name, str)}
+    packages |= {sys.modules["keras"].backend.backend()} if "keras" in packages else set()
+    return [name for name, module in _MODULES.items() if module in packages] or imported()
+
+
 def gpus_of(framework: str) -> Gpus:
     if framework == "torch":
         from prep.load.adapters.device import gpu_names, why_no_cuda
@@ -53,8 +63,8 @@ def wait_for(result: object) -> None:
         jax.block_until_ready(result)
 
 
-def computes_on_a_gpu(step: Callable[[], object]) -> tuple[bool | None, str]:
-    """Run it once. Gives None where that can't be told, and with False, the cause.
+def computes_on_a_gpu(step: Callable[[], object], used: list[str]) -> tuple[bool | None, str]:
+    """Run it once. Gives None where that can't be told, and with False, the cause. `used` is from `used_by`.
 
     torch shows every operation. Of the others, only a step's result shows where it was made.
     """
@@ -63,10 +73,10 @@ def computes_on_a_gpu(step: Callable[[], object]) -> tuple[bool | None, str]:
     made = [own for value in _leaves(result) if (own := _maker(value))]
     if any(on_a_gpu for _, on_a_gpu in made) or places[True] > places[False]:
         return True, ""
-    others = [name for name in imported() if name != "torch"]
-    seen = [gpus_of(name) for name in ([made[0][0]] if made else ["torch"] if places and not others else imported())]
+    others = [name for name in used if name != "torch"]
+    seen = [gpus_of(name) for name in ([made[0][0]] if made else ["torch"] if places and not others else used)]
     if (made or places or others) and not any(own.names for own in seen):
-        return False, " and ".join(f"{own.framework} can't use one, because {own.cause}" for own in seen)
+        return False, ". ".join(f"{own.framework} can't use one, because {own.cause}" for own in seen)
     if (made and made[0][0] == "JAX") or (places and not others):  # TensorFlow keeps some results on the host.
         return False, "a GPU is there, but the step computes on the CPU, so move the model to it"
     return None, ""

@@ -149,6 +149,11 @@ def test_select_takes_positions_masks_slices_and_keys(sets):
         (lambda a: a.select(["nope"]), "no row with the key 'nope'. Its keys are like"),
         (lambda a: a.select([]).batches(1), "no row is chosen"),
         (lambda a: prep.decoder(a.balanced()), r"data\.save\(uri\)"),
+        (lambda a: a.select(a.column("label") % 2), "flag for each row"),
+        (lambda a: a.select(len), "positions or of keys"),
+        (lambda a: a.split(0.2, seed=None), "whole number"),
+        (lambda a: prep.mix({a: 9}), "weights as a list"),
+        (lambda a: prep.mix([a.batches(1)]), "this is a Batches"),
         (lambda a: a.column("age"), "no column 'age'"),
         (lambda a: a.split(10), "between 0 and 1"),
         (lambda a: a.split(1e-9), "leaves one side empty"),
@@ -188,6 +193,7 @@ def test_unique_drops_repeats_and_what_another_set_has(tmp_path):
     train = prep.Dataset(out / "train")
     assert train.unique().column("key").tolist() == list(files)[:130]
     assert train.unique(against=out / "val").column("key").tolist() == list(files)[:10]
+    assert len(train.unique(against=[out / "val", train.select([0])])) == 9
     assert len(train.select([1, 1, 131]).unique()) == 1
     found = prep.inspect(out)
     assert (
@@ -267,7 +273,7 @@ def test_label_sets_and_boxes_are_joined_by_name(tmp_path):
         if own is coco
     ]
     each.append(build(write(tmp_path / "voc", voc([2])), tmp_path / "voc-out"))
-    boxes = prep.mix(each, columns=["image", "boxes", "box_labels"])
+    boxes = prep.mix(each, columns=["image", "box_labels"])
     for own in (boxes, boxes.save(tmp_path / "saved")):
         (batch,) = own.batches(2, columns=[..., "geometry"])
         assert [[own.classes[n] for n in row] for row in batch["box_labels"]] == [["red", "green", "blue"]] * 2
@@ -366,6 +372,8 @@ def test_a_saved_choice_is_a_plain_data_set_with_the_same_rows(sets, out, name, 
     assert data.save(out).manifest == saved.manifest
     with pytest.raises(prep.PrepError, match="Save to a new or empty folder"):
         sets[1].save(out)
+    with pytest.raises(prep.PrepError, match="a copy that `save` wrote"):
+        build(sets[0].uri.replace("out0", "in0"), out, update=True)
 
 
 def test_a_stopped_save_cannot_be_opened_and_is_finished_by_the_same_call(sets, out, monkeypatch):
@@ -426,3 +434,28 @@ def test_a_damaged_row_of_a_sparse_selection_raises(remote, s3):
     s3.put(name, bytes(shard))
     with pytest.raises(prep.PrepError, match="fails the checksum of a row"):
         epoch(data.select([0]))
+
+
+def test_splitting_one_set_of_a_mix_moves_no_row_of_another(sets):
+    alone, mixed = (own.split(0.3)[1].column("key") for own in (sets[0], prep.mix([sets[0], sets[2].split(0.5)[0]])))
+    assert [key for key in mixed if key[0] == "0"] == alone.tolist()
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_a_stock_loader_gets_each_epochs_rows_or_is_warned(sets, name):
+    data = CHOICES[name](*sets)
+    for number in range(4):
+        with warnings.catch_warnings(action="error"):
+            stock = keys(torch.utils.data.DataLoader(data.in_epoch(number), 9))
+        assert stock == keys(epoch(data, number, shuffle=False))
+    if name in ("balanced", "weights"):
+        with pytest.warns(UserWarning, match=r"data\.in_epoch"):
+            next(iter(torch.utils.data.DataLoader(data)))
+
+
+@pytest.mark.parametrize("skipped", [3, 11, 12])
+def test_a_pass_whose_first_batches_are_skipped_still_ends_its_epoch(sets, skipped):
+    loader = prep.Loader(sets[0], 7, key=True, workers=0)
+    rest = islice(loader.batch_sampler, skipped, None)
+    stock = torch.utils.data.DataLoader(loader.dataset, batch_sampler=rest, collate_fn=loader.collate_fn)
+    assert keys(stock) == keys(epoch(sets[0])[skipped:]) and keys(loader) == keys(epoch(sets[0], 1))

@@ -139,3 +139,10 @@ def test_without_a_framework_it_says_that_it_cannot_tell(prepared):
     said = python("-c", WITHOUT_TORCH + WITHOUT_FRAMEWORKS, prepared)
     assert "can't tell whether the step runs on a GPU" in said and "?    GPU       can't tell" in said
     assert "not on the GPU" not in said and "Install" not in said
+
+
+def test_groups_are_tried_at_their_own_batch_size(prepared):
+    found = prep.doctor(slow_step, prepared, sample=prep.Groups(3, 4), seconds=0.1, workers=0)
+    assert [trial.batch_size for trial in found.trials] == [12]
+    with pytest.raises(prep.PrepError, match="takes your step"):
+        prep.doctor(prepared, slow_step)

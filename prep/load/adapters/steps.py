@@ -31,9 +31,10 @@ class Steps:
         return len(self._reader)
 
     def __iter__(self) -> Iterator[list[int]]:
-        self._batches = None
+        self._batches, epoch = None, self._reader.epoch
         for self._step in range(len(self)):  # noqa: B020
             yield []
+        self._reader.set_epoch(epoch + 1, 0)  # A pass of one batch, or of none, would otherwise move nothing.
 
     def collate(self, _: object) -> dict[str, Any]:
         if self._batches is None:

@@ -25,11 +25,11 @@ def sparse_bytes(groups: NDArray[Any], wanted: Numbers) -> Numbers:
 
 
 def read_values(entries: NDArray[np.uint32], read: Callable[[list[tuple[int, int]]], list[Bytes]]) -> list[Bytes]:
-    """The values of these rows of an index, row by row. `read` takes offsets and sizes, and neighbours share one."""
+    """These rows' values, row by row, from an index. `read` takes offsets and sizes, and neighbouring rows share one."""
     starts, sizes = (entries[:, at:-1:2].astype(np.int64).ravel() for at in (0, 1))
     order = np.argsort(starts, kind="stable")
     ends = np.maximum.accumulate((starts + sizes)[order])
-    begins = np.append(True, starts[order][1:] > ends[:-1] + _GAP)
+    begins = np.append(True, starts[order][1:] > ends[:-1] + _GAP * (len(entries) > 1))
     firsts, lasts = starts[order][begins], ends[np.append(begins[1:], True)]
     asked = list(zip(firsts.tolist(), (lasts - firsts).clip(1).tolist(), strict=True))
     spans = [memoryview(data) for data in read(asked)]

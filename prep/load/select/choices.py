@@ -201,7 +201,9 @@ class Mixed:
     def __post_init__(self) -> None:
         for number, (own, weight) in enumerate(zip(self.members, self.weights or (), strict=False)):
             if weight and not own.size:
-                raise PrepError(f"Set {number} of the mix has a weight, and no rows. Choose rows first, and mix those.")
+                raise PrepError(
+                    f"Set {number} of the mix has a weight, and no rows left. Choose rows first, and mix those."
+                )
 
     @property
     def is_whole(self) -> bool:
@@ -264,8 +266,21 @@ def by_store(lanes: Sequence[Lane], store_starts: Numbers, keep_order: bool) -> 
     return cut
 
 
-def first_epoch(choice: Choice, store_starts: Numbers) -> Items:
-    """Its items in epoch 0 of seed 0, unshuffled."""
-    lanes = by_store(choice.lanes(choice.size, 0, 0), store_starts, keep_order=True) if choice.size else []
-    each = [own[:total] if total <= len(own) else np.resize(as_array(own), total) for own, total in lanes]
-    return joined(each or [range(0)])
+def varies(choice: Choice) -> bool:
+    """Whether its epochs may have different items."""
+    if isinstance(choice, Mixed):
+        return not choice.is_whole or any(map(varies, choice.members))
+    return isinstance(choice, Balanced)
+
+
+def in_epoch(choice: Choice, store_starts: Numbers, epoch: int = 0) -> Items:
+    """Its items in that epoch of seed 0, unshuffled."""
+
+    def taken(items: Items, total: int) -> Items:
+        start = epoch * total % len(items) if total < len(items) else 0
+        if start + total <= len(items):
+            return items[start : start + total]
+        return np.resize(np.roll(as_array(items), -start), total)
+
+    lanes = by_store(choice.lanes(choice.size, 0, epoch), store_starts, keep_order=True) if choice.size else []
+    return joined([taken(*lane) for lane in lanes if len(lane.items)] or [range(0)])

@@ -1,5 +1,6 @@
 """The columns and classes that several data sets have together."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import msgspec
 import numpy as np
 
 from prep.errors import PrepError
-from prep.fields import KEY, AnyField, LabelSet, SourceSide
+from prep.fields import BOXES, KEY, AnyField, BoxValues, LabelSet, Mask, SourceSide
 from prep.format.manifest import checksum, numbered_classes
 from prep.load.read.stores import SOURCE, Member, Stores, holds_classes
 from prep.ops.statistics import merge
@@ -29,6 +30,8 @@ def join(each: Sequence[Stores], wanted: Sequence[str] | None) -> Stores:
             chosen = [*(member.places[own[name]] for name in names), 0, member.places[-1]]
             labels = numbers if member.labels is None else member.labels if numbers is None else numbers[member.labels]
             members.append(Member(member.reader, chosen, source, labels))
+    if any(isinstance(own, Mask) for own in columns) and any(own.labels is not None for own in members):
+        warnings.warn("This mix gives some classes other numbers, but the ids in masks stay as they are.", stacklevel=3)
     manifests = [own.manifest for own in each]
     measured = [name for name in manifests[0].statistics if all(name in own.statistics for own in manifests)]
     fits = {own.recipe.get("fit") for own in manifests}
@@ -69,6 +72,7 @@ def _names(each: Sequence[Stores], places: Sequence[dict[str, int]], wanted: Seq
     shared = [name for name in every if all(name in own for own in places)]
     sides = [name for name, column in every.items() if isinstance(column, SourceSide)]
     asked = [name for name in (every if wanted is None else wanted) if name not in (*sides, SOURCE.name, KEY.name)]
+    asked += [BOXES.name] * any(isinstance(every.get(name), BoxValues) for name in asked)  # They say which are kept.
     for name in asked:
         if lacking := [stores.uri for stores, own in zip(each, places, strict=True) if name not in own]:
             usable = [name for name in shared if name not in sides]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,8 +30,8 @@ def mix(
     by `weights`, exactly, or by default by its size. A set with too few goes round again, and one with too many gives
     others each epoch. The sets must agree in their columns, or in those that `columns` names.
     """
-    if isinstance(sets, str | os.PathLike | Dataset) or not len(sets := list(sets)):
-        raise PrepError("mix takes a list of one or more data sets.")
+    if isinstance(sets, str | os.PathLike | Dataset | Mapping) or not len(sets := list(sets)):
+        raise PrepError("mix takes a list of one or more data sets, and then any weights as a list of their own.")
     each = list(map(opened, sets))
     if samples is not None and not (isinstance(samples, int | np.integer) and 0 < samples <= _MOST_SAMPLES):
         raise PrepError(f"samples can't be {samples!r}. Give the length of an epoch, as a whole number above 0.")
@@ -39,7 +39,9 @@ def mix(
     offsets = np.cumsum([0, *(own.manifest.rows for own in each)]).tolist()
     members = [own.choice.shifted(offset) for own, offset in zip(each, offsets, strict=False)]
     choice = Mixed(members, _weights(weights, len(each)), samples and int(samples))
-    return Dataset.of(stores, choice, _transform([own.transform for own in each]), max(own.splits for own in each))
+    return Dataset.of(
+        stores, choice, _transform([own.transform for own in each]), [n for own in each for n in own.splits]
+    )
 
 
 def _weights(weights: Sequence[float] | None, count: int) -> list[float] | None:

@@ -1,5 +1,6 @@
 """From the positions, masks and keys that users give to stored rows."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ def as_selection(rows: Any) -> slice | NDArray[Any]:
         return rows
     if isinstance(rows, set | frozenset):
         rows = sorted(rows)
-    given = np.asarray(rows if hasattr(rows, "__array__") or np.isscalar(rows) or rows is None else list(rows))
+    given = np.asarray(
+        rows if hasattr(rows, "__array__") or not isinstance(rows, Iterable) or isinstance(rows, str) else list(rows)
+    )
     if given.ndim != 1 or (given.size and given.dtype.kind not in "biuUTO"):
         raise PrepError(f"select can't take {rows!r:.60}. Give a list of positions or of keys, or a mask.")
     return given if given.size else np.empty(0, np.int64)
@@ -35,6 +38,10 @@ def rows_at(rows: Items, given: slice | NDArray[Any]) -> Items:
             raise PrepError(f"The mask has {len(given):,} entries, and the data set {len(rows):,} rows.")
         places = np.flatnonzero(given)
     else:
+        if len(given) == len(rows) > 2 and 0 <= given.min() <= given.max() <= 1:
+            raise PrepError(
+                "These look like a flag for each row, and would be taken as positions. Pass a mask, as in flags == 1."
+            )
         if len(given) and not -len(rows) <= int(given.min()) <= int(given.max()) < len(rows):
             odd = given.max() if given.max() >= len(rows) else given.min()
             raise PrepError(f"The data set has {len(rows):,} rows, so there is no row {odd:,}.")

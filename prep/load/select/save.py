@@ -15,7 +15,7 @@ from prep.format.shard import Account, Receipt, account_in, describe_shard, writ
 from prep.format.versions import Member, Version
 from prep.load.read.prefetch import ShuffleWindow, fetching
 from prep.load.read.stores import Stores
-from prep.load.select.choices import Choice, Fixed, as_array, first_epoch, is_ascending
+from prep.load.select.choices import Choice, Fixed, as_array, in_epoch, is_ascending
 from prep.ops.statistics import merge
 from prep.ops.stored_values import Numbers, StoredValues
 from prep.storage.folder import TEMPORARY, Folder, sizes_in
@@ -28,7 +28,7 @@ def save(stores: Stores, choice: Choice, splits: int, folder: Folder) -> None:
 
     `splits` is how many `split` calls led to these rows.
     """
-    source, rows = stores.manifest, as_array(first_epoch(choice, stores.starts))
+    source, rows = stores.manifest, as_array(in_epoch(choice, stores.starts))
     if not len(rows):
         raise PrepError("There is nothing to save, since no row is chosen.")
     plan = checksum(to_json([FORMAT_VERSION, source.id, source.columns, choice.identity]))[:8]

@@ -52,9 +52,12 @@ class Published:
     @property
     def plan(self) -> Plan:
         if self.saved is None:
-            raise PrepError(
-                f"{self.folder.uri} holds a data set without its plan. Choose another output, or pass --overwrite."
+            what = (
+                "a copy that `save` wrote, which no job can update"
+                if "saved" in self.manifest.recipe
+                else "a data set without its plan"
             )
+            raise PrepError(f"{self.folder.uri} holds {what}. Choose another output, or pass --overwrite.")
         return self.saved
 
     def is_whole(self, shard: Shard, present: Mapping[str, int]) -> bool:
