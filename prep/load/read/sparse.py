@@ -25,7 +25,7 @@ def sparse_bytes(groups: NDArray[Any], wanted: Numbers) -> Numbers:
 
 
 def read_values(entries: NDArray[np.uint32], read: Callable[[list[tuple[int, int]]], list[Bytes]]) -> list[Bytes]:
-    """These rows' values, row by row, from an index. `read` takes offsets and sizes, and neighbouring rows share one."""
+    """These rows' values, row by row, from an index. `read` takes offsets and sizes, which neighbours may share."""
     starts, sizes = (entries[:, at:-1:2].astype(np.int64).ravel() for at in (0, 1))
     order = np.argsort(starts, kind="stable")
     ends = np.maximum.accumulate((starts + sizes)[order])
