@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test test-oldest-ray frameworks test-frameworks lint peers bench
+.PHONY: install demo test test-slow test-oldest-ray frameworks test-frameworks lint peers bench
 
 install: .venv/installed
 
@@ -18,7 +18,10 @@ demo: install
 	$(BIN)/python jobs/preprocess_glint.py --demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 .venv/oldest-ray: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ ray==2.58.0

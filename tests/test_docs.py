@@ -19,6 +19,8 @@ from test_points import sphere, text
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 READERS = ("docs/training.md", "docs/format.md", "docs/choosing.md", "docs/frameworks.md")

@@ -20,6 +20,8 @@ from test_containers import idx
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 JOBS = ROOT / "jobs"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 

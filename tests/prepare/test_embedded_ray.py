@@ -9,6 +9,8 @@ import psutil
 import pytest
 from support import GLINT, finish, python, start, start_in_terminal, stored, wait_until
 
+pytestmark = pytest.mark.slow
+
 _ONE_AFTER_ANOTHER = """
 import os, signal, sys, ray, prep
 

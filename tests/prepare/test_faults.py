@@ -7,6 +7,8 @@ import pytest
 from conftest import Bucket
 from fault_drill import Drill
 from flaky_proxy import FlakyProxy
+
+pytestmark = pytest.mark.slow
 from local_cluster import LocalCluster
 
 
