@@ -7,9 +7,9 @@ import pytest
 from conftest import Bucket
 from fault_drill import Drill
 from flaky_proxy import FlakyProxy
+from local_cluster import LocalCluster
 
 pytestmark = pytest.mark.slow
-from local_cluster import LocalCluster
 
 
 @pytest.fixture(scope="module")
