@@ -27,6 +27,7 @@ Suite = Literal[
     "images",
     "recipes",
     "beyond_images",
+    "custom",
     "estimates",
     "matrix",
 ]

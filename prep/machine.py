@@ -1,6 +1,7 @@
 """What this process may use of its machine."""
 
 import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -42,3 +43,16 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
 def local_ranks() -> int:
     """Training processes that share the machine, as torchrun and Ray Train tell it."""
     return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+
+def gpu_count() -> int:
+    """The NVIDIA GPUs that this process may use, without starting CUDA in it."""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=True).stdout
+    except OSError, subprocess.CalledProcessError:
+        return 0
+    count, visible = (
+        sum(line.startswith("GPU ") for line in listed.splitlines()),
+        os.environ.get("CUDA_VISIBLE_DEVICES"),
+    )
+    return count if visible is None else min(count, sum(own not in ("", "-1") for own in visible.split(",")))

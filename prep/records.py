@@ -56,14 +56,21 @@ class Roles:
     boxes: bool = False
 
 
-Record = Picture | Scene | Episode | Cloud
+class Value(NamedTuple):
+    """A table's cell of any type, with those of its row that were asked for and are too large to be listed."""
+
+    main: Any
+    fields: Mapping[str, Any]
+
+
+Record = Picture | Scene | Episode | Cloud | Value
 
 
 class Content(Enum):
     """What a record is."""
 
     FILE = auto()
-    """The `Bytes` of an encoded file of any format."""
+    """The `Bytes` of an encoded file of any format, or a `Value`."""
     PICTURE = auto()
     EPISODE = auto()
     CLOUD = auto()
@@ -76,6 +83,16 @@ class Accepts:
     content: Content
     suffixes: tuple[str, ...] = ()
     """For `Content.FILE`, how the files' names must end, in any letter case. With none, every file is a sample."""
+    column: str = ""
+    """For `Content.FILE`, the column whose values are the records, if a table's rows are the samples."""
+    fields: tuple[str, ...] = ()
+    """What else it is told of each sample, if that has it: the key, the label, columns, or `EVERY_FIELD`."""
+
+    def asks_for(self, name: str) -> bool:
+        return name in self.fields or EVERY_FIELD in self.fields
+
+
+EVERY_FIELD = "**"
 
 
 _TAKEN = re.compile(r"key|label|geometry|boxes|box_.*|source_(boxes|height|width)|image_id|.*_shape")

@@ -51,9 +51,9 @@ class LocalCluster(ExitStack):
     def _add(self, **options):
         return self._cluster.add_node(object_store_memory=100 << 20, node_ip_address="127.0.0.1", **options)
 
-    def grow_to(self, count):
+    def grow_to(self, count, **resources):
         while len(self.nodes) < count:
-            self.nodes.append(self._add(num_cpus=1))
+            self.nodes.append(self._add(num_cpus=1, **resources))
 
     def kill(self, *nodes):
         """Each node's processes all at once, with no goodbye."""

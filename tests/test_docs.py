@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 MANUAL = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
-READERS = ("docs/training.md", "docs/format.md", "docs/choosing.md", "docs/frameworks.md")
+READERS = ("docs/training.md", "docs/format.md", "docs/choosing.md", "docs/custom.md", "docs/frameworks.md")
 ELSEWHERE = ("docs/cluster.md", "docs/frameworks.md")
 
 
@@ -49,6 +49,7 @@ def run_page(page, blocks, faces, images, tmp_path):
     play(data / "play")
     write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
     write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9), "no/4.wav": wav(999)})
+    write(data, {"corpus.jsonl": '{"title": "A", "text": "One. Two."}\n{"title": "B", "text": "Three."}\n'})
     write(data / "scenes", segmented(range(9)))
     write(data / "objects", coco(range(9)))
     if page in READERS:

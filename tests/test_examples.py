@@ -13,9 +13,10 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from layouts import json_lines
 from PIL import Image, ImageDraw
 from scenes import segmented
-from support import ROOT, SMALL, build, encoded, finish, python, start, start_in_terminal, write
+from support import ROOT, SMALL, build, encoded, finish, noise, python, start, start_in_terminal, write
 from test_containers import idx
 
 import prep
@@ -187,3 +188,50 @@ def test_a_small_model_learns_to_segment(tmp_path):
     flags = ["--classes", 4, "--device", "cpu", "--epochs", 20, "--batch-size", 4, "--size", 48, "--width", 8]
     said = python(JOBS / "train_segmentation.py", "--data", tmp_path / "out", *flags, env=ONE_THREAD)
     assert float(re.search(r"mean IoU ([\d.]+)", said)[1]) > 60  # Calling every pixel background gives about 20.
+
+
+def test_faces_are_aligned_as_pillow_warps_them_and_their_landmarks_land_on_the_template(tmp_path, out):
+    template = np.array(
+        [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
+    )
+    table, files, expected = "path,label,x1,y1,x2,y2,x3,y3,x4,y4,x5,y5\n", {}, {}
+    for number in range(12):
+        turn, scale = 0.1 * number - 0.5, 1 + number / 8
+        matrix = scale * np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
+        points = (template - 56) @ matrix.T + 150 + np.random.default_rng(number).normal(0, 0.2, (5, 2))
+        draw = ImageDraw.Draw(photo := Image.fromarray(noise(300, 300, 3, seed=number) // 4))
+        for point in points:
+            draw.circle(tuple(point), 3 * scale, "white")
+        files[f"{number}.png"] = encoded(photo)
+        table += f"{number}.png,{number % 2}," + ",".join(map(str, points.ravel().tolist())) + "\n"
+        equations = [row for x, y in points + 0.5 for row in ([x, -y, 1, 0], [y, x, 0, 1])]
+        a, b, right, down = np.linalg.lstsq(equations, (template + 0.5).ravel())[0]
+        back = np.linalg.inv([[a, -b, right], [b, a, down], [0, 0, 1]])[:2].ravel()
+        expected[f"{number}.png"] = photo.transform((112, 112), Image.Transform.AFFINE, back, Image.Resampling.BILINEAR)
+    python(JOBS / "align_faces.py", "--input", write(tmp_path / "in", files | {"faces.csv": table}), "--output", out)
+    data = prep.Dataset(out)
+    assert len(data) == 12
+    for row in data:
+        assert np.array_equal(row["image"], expected[row["key"]])
+        assert (row["image"][tuple(template.round().astype(int).T[::-1])] == 255).all()
+
+
+def test_a_prepared_set_is_embedded_as_the_bare_model_does(data, out, monkeypatch):
+    monkeypatch.setenv("WEIGHTS", "random")
+    monkeypatch.syspath_prepend(JOBS)
+    python(JOBS / "embed_images.py", "--input", data, "--output", out)
+    faces, embedded = prep.Dataset(data), prep.Dataset(out)
+    expected = run_path(JOBS / "embed_images.py")["Embed"]()(faces.column("image"))["embedding"]
+    in_order = embedded.select(faces.column("key"))
+    assert np.allclose(np.stack(in_order.column("embedding")), expected, atol=1e-4) and expected.shape == (240, 512)
+    assert np.array_equal(in_order.column("label"), faces.column("label"))
+
+
+def test_text_is_packed_into_blocks_with_no_token_lost(tmp_path, out):
+    texts = [f"Document {n} " * (n % 50) for n in range(2500)]
+    source = write(tmp_path / "in", {"corpus.jsonl": json_lines({"text": own} for own in texts)})
+    python(JOBS / "pack_tokens.py", "--input", source, "--output", out, "--order", "source", env={"TOKENIZER": "bytes"})
+    blocks = list(prep.Dataset(out))
+    assert {len(row["tokens"]) for row in blocks} == {1024} and sum(row["count"] < 1024 for row in blocks) == 3
+    tokens = np.concatenate([row["tokens"][: row["count"]] for row in blocks])
+    assert tokens.tolist() == [token for text in texts for token in (*text.encode(), 256)]

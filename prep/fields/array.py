@@ -65,3 +65,11 @@ class Array(Field, frozen=True):
         draw = pictures.heat_map if self.free_sides > 1 and min(array.shape[:2]) > 4 else pictures.plot
         span = f", {array.min():.3g} to {array.max():.3g}" if array.dtype.kind in "iuf" else ""
         return [(draw(array), f"{self.name} {'x'.join(map(str, array.shape))}{span}")]
+
+
+class Steps(Array, frozen=True):
+    """A reader's view of an `Array` that stores all its sides, where only the first one varies."""
+
+    def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> Column:
+        first = SIDE_BYTES * len(self.shape) + starts * self.decoded_bytes
+        return values.read(self.dtype, (mask.shape[1], *self.shape[1:]), allocate, first)

@@ -87,6 +87,8 @@ class Manifest:
     """The id of the plan that built this version."""
     split: str | None
     """Its name in a folder of splits, which then has the list of versions. "" if it is in none, and None if unknown."""
+    further_rows: int = 0
+    """Those that are not the first of their sample."""
 
     @property
     def bytes(self) -> int:

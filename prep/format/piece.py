@@ -41,6 +41,12 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
     """Rows by the name or number of their class."""
     named: bool
     """Whether its labels are the names of classes."""
+    further_rows: int
+
+    @property
+    def converted(self) -> int:
+        """The samples that gave its rows."""
+        return self.rows - self.further_rows
 
     @property
     def chunks(self) -> int:
@@ -83,6 +89,7 @@ def write_piece(
     figures: dict[str, int],
     labels: dict[str, int],
     named: bool,
+    further_rows: int,
 ) -> memoryview:
     """The file's bytes, which last until this thread's next file. `batch` gives some of the rows."""
     chunk_rows = max(1, -(-rows // _MOST_CHUNKS), rows * _CHUNK_BYTES // max(1, row_bytes))
@@ -108,7 +115,9 @@ def write_piece(
             add_chunk(memoryview(some.slice(start, chunk_rows).serialize()).cast("B"))
     add_chunk(to_json(rejects))
     packed = (np.array(ends) // _ALIGNMENT).astype("<u4").tobytes()
-    receipt = to_json(Piece(name, rows, row_bytes, chunk_rows, packed, list(rejects), figures, labels, named))
+    receipt = to_json(
+        Piece(name, rows, row_bytes, chunk_rows, packed, list(rejects), figures, labels, named, further_rows)
+    )
     append(receipt, len(receipt).to_bytes(8, "little"), EMPTY_SEAL)
     return sealed(name, file[: ends[-1]].data)
 

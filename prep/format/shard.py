@@ -5,7 +5,7 @@ encoding, no compression, one page to a column chunk. The index says where, so r
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -36,11 +36,29 @@ _scratch = threading.local()
 """Where files are put together. Fresh memory for each would cost more in page faults than the writing does."""
 
 
-@dataclass(frozen=True)
-class Rejected:
+NO_ROWS = "no rows"
+"""The reason for a sample of which the user's function yielded nothing. It counts against no limit."""
+
+
+class Rejected(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str
     reason: str
     detail: str
+    samples: int = 1
+    """How many it stands for, of which `key` is one."""
+
+
+def samples_in(rejects: Iterable[Rejected]) -> int:
+    return sum(reject.samples for reject in rejects)
+
+
+def row_key(sample: str, number: int) -> str:
+    """Of one of the rows that a sample yields, which are numbered from 0."""
+    return f"{sample}#{number}"
+
+
+FIRST_ROW = row_key("", 0)
+"""How the key of a sample's first row ends."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +71,19 @@ class Account:
     statistics: dict[str, Statistics]
     content_columns: int
     """How many of the first columns the kernel made. Rows that agree in those are duplicates."""
+    further_rows: int = 0
+    """Those that are not the first of their sample."""
 
 
 @dataclass(frozen=True)
 class Receipt:
     shard: Shard
     account: Account
+
+    @property
+    def converted(self) -> int:
+        """The samples that gave its rows."""
+        return self.shard.rows - self.account.further_rows
 
 
 def is_whole(shard: Shard, columns: int, size_of: Callable[[str], int | None], place: str | None = None) -> bool:

@@ -20,7 +20,8 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(manifest.rejects).most_common())
     others = f", with {counted(manifest.passed_over, 'other file')} passed over" if manifest.passed_over else ""
     facts = {
-        "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}",
+        "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}"
+        + f", from {counted(manifest.samples, 'sample')}" * bool(manifest.recipe.get("yields")),
         "classes": _classes(manifest),
         **{column.name: _ids(manifest, column.name) for column in manifest.columns if isinstance(column, Mask)},
         "boxes": _boxes(manifest),

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
 from prep.fields import AnyField
 from prep.fields.field import Encoded
 from prep.ops.statistics import Statistics
 from prep.records import Accepts, Roles
+
+if TYPE_CHECKING:
+    from prep.kernels.user.calls import Calls, Named
+    from prep.kernels.user.resolved import UserKernel
 
 MAX_ROW_BYTES = 256 << 20
 """Writing a shard takes about five times the memory of its rows, and a worker has about 2 GB."""
@@ -63,8 +67,11 @@ class PerSplit(Protocol):
         """The one to begin again with after `DoesNotFit`."""
 
 
-class Kernel[R](Protocol):
-    """Frozen settings, checked when built. Importing and building one must stay quick: `--help` does both."""
+class Kernel(Protocol):
+    """Frozen settings, checked when built. Importing and building one must stay quick: `--help` does both.
+
+    It is also `Resolves`, or if it has code of the user's to run, `RunsCode`.
+    """
 
     kind: ClassVar[str]
     """Its name in the recipe and in messages, such as "images"."""
@@ -76,11 +83,31 @@ class Kernel[R](Protocol):
     def recipe(self) -> Recipe:
         """Its settings. A job resumes only if they are those that it began with."""
 
+    def warm_up(self) -> None:
+        """Import and compile what converting will need."""
+
+
+class Resolves[R](Protocol):
     def resolve(self, first: Iterator[R], saved: Sequence[AnyField] = ()) -> Resolved[R]:
         """Fill in whatever was left open, from as few of the first records as it takes.
 
         In an update, `saved` are the columns that it made before, and must make again.
         """
 
-    def warm_up(self) -> None:
-        """Import and compile what converting will need."""
+
+class RunsCode(Protocol):
+    @property
+    def calls(self) -> Calls: ...
+
+    def probe(self, first: Iterator[Named], saved: Sequence[AnyField], roles: Roles) -> UserKernel:
+        """As `resolve`, from samples with their fields. It may run on a worker."""
+
+
+def calls_of(kernel: object) -> Calls | None:
+    """Of a kernel or a resolved one, if it runs code of the user's."""
+    return getattr(kernel, "calls", None)
+
+
+def gpus_of(kernel: object) -> float:
+    """That each of its workers needs."""
+    return calls.gpus if (calls := calls_of(kernel)) else 0

@@ -17,7 +17,8 @@ from prep.fields.field import Encoded
 from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe, Row
 from prep.kernels.images import Images
 from prep.kernels.stored_images import StoredImages
-from prep.kernels.user_function import UserFunction
+from prep.kernels.user.calls import checked
+from prep.kernels.user.code import UserCode
 from prep.ops.statistics import Statistics, measure, merge
 from prep.records import Accepts, Content, Episode, Picture
 from prep.settings import check_settings
@@ -74,11 +75,12 @@ class Episodes:
             raise PrepError("Frames are stored as uint8, and normalised in training. Leave out their dtype.")
         if self.frames.halves or self.frames.mask_border:
             raise PrepError("halves and mask_border are for `prep images`, and not for frames. Leave them out.")
-        self._function  # noqa: B018  # Fingerprinted now, before a call can change its state.
+        if self.frames.transform is not None:
+            raise PrepError("frames takes no transform. The episodes' own transform changes their arrays.")
 
     @cached_property
-    def _function(self) -> UserFunction | None:
-        return None if self.transform is None else UserFunction.of(self.transform)
+    def _function(self) -> UserCode | None:
+        return None if self.transform is None else UserCode.of(self.transform)
 
     @property
     def threaded(self) -> bool:
@@ -86,7 +88,7 @@ class Episodes:
 
     def recipe(self) -> Recipe:
         own = {name: getattr(self, name) for name in ("fields", "cast", "limits", "cameras")}
-        return own | {"transform": self._function and self._function.fingerprint} | self.frames.recipe()
+        return own | self.frames.recipe() | {"transform": self._function and self._function.fingerprint}
 
     def warm_up(self) -> None:
         self.frames.warm_up()
@@ -163,7 +165,10 @@ class Episodes:
         if (function := self._function) is None:
             return arrays
         steps = _steps(arrays)
-        arrays = {name: cast(values) for name, values in function({n: a.copy() for n, a in arrays.items()}).items()}
+        if function.yields:
+            raise Unusable("an episode's transform must return one dict, and this one yields.")
+        (result,) = function.results({name: own.copy() for name, own in arrays.items()}, {})
+        arrays = {name: cast(values) for name, values in checked(result).items()}
         if odd := [n for n, a in arrays.items() if a.dtype.kind not in "biuf" or a.shape[:1] != (steps,)]:
             raise Unusable(
                 f"the transform must give numbers with a row for each of {steps} steps, and {odd[0]} is not."

@@ -13,7 +13,7 @@ import numpy as np
 from prep.errors import DoesNotFit, Reject, Unusable
 from prep.fields.boxes import have_area, moved
 from prep.kernels import Row
-from prep.kernels.images import too_dark
+from prep.kernels.images import Images, too_dark
 from prep.kernels.stored_images import StoredImages
 from prep.ops.decode import DARK, Decoded, decode, upright_boxes
 from prep.ops.decode_ids import another_size, decode_ids
@@ -57,8 +57,7 @@ class ImageRows:
     def _decoded(self, data: Picture) -> Decoded:
         asked = self._asked
         image = decode(data, self._channels, asked.background, self._at_least, self._take_turn, asked.bits or 16)
-        if image.brightest and image.brightest < DARK and asked.bits is None:
-            raise Unusable(*too_dark(image.brightest, " --overwrite"))
+        check_bright(image, asked)
         self._figures[_described(image.form, image.size, image.turn != 1)] += 1
         return image
 
@@ -149,6 +148,12 @@ class ImageRows:
         stored = moved(inside, placement.scale, placement.shift, placement.size)
         self._figures["empty_boxes"] += int((~have_area(stored.astype(np.float32))).sum())
         return list(stored.tolist())
+
+
+def check_bright(image: Decoded, asked: Images) -> Decoded:
+    if image.brightest and image.brightest < DARK and asked.bits is None:
+        raise Unusable(*too_dark(image.brightest, " --overwrite"))
+    return image
 
 
 @contextmanager

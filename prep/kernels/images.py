@@ -1,10 +1,11 @@
 """The image kernel's settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import islice, tee
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from prep.fields import AnyField, Image
 from prep.fields.image_batch import MAX_SIDE
 from prep.kernels import Recipe
 from prep.kernels.stored_images import StoredImages
+from prep.kernels.user.calls import Calls, Named
+from prep.kernels.user.code import UserCode
+from prep.kernels.user.transformed import Transformed
 from prep.ops.normalise import check_normalising
 from prep.ops.placement import shrunk
-from prep.records import Accepts, Content, Picture, Scene, check_names
+from prep.records import Accepts, Content, Picture, Roles, Scene, check_names
 from prep.settings import check_settings
 
 _SIZED = 8
@@ -40,7 +44,6 @@ class Images:
     """Decode each image, resize it, and encode it. The pixels are those that Pillow would give."""
 
     kind: ClassVar[str] = "images"
-    accepts: ClassVar[Accepts] = Accepts(Content.PICTURE)
 
     width: int | None = None
     """The width of the stored images. With no size given, each image keeps its own."""
@@ -78,10 +81,17 @@ class Images:
     """On pixels scaled to [0, 1]; one number, or one for each channel. Stored with the data set."""
     std: float | tuple[float, ...] = 1.0
     """What pixels are divided by, after the mean is taken off; one number, or one for each channel."""
+    transform: Callable[..., Any] | None = None
+    """A function or a class, from a dict with the decoded image, the key and the columns to one. Resizing follows."""
+    version: str = ""
+    """For a transform in a script. Change it when something changes that its source does not show."""
+    deterministic: bool = True
+    """Whether the transform repeats its results to the bit. If not, the first attempt at each image stands."""
 
     def __post_init__(self) -> None:
         check_settings(
             self,
+            "transform",
             width=(1, MAX_SIDE),
             height=(1, MAX_SIDE),
             longest=(1, MAX_SIDE),
@@ -98,6 +108,10 @@ class Images:
             raise PrepError("--longest and --shortest keep each image's shape. Leave out --width, --height and --fit.")
         if self.shrinks and self.dtype != "uint8":
             raise PrepError(f"Images that are stored as {self.dtype} have one size. Pass --width and --height.")
+        if self.transform is None and (self.version or not self.deterministic):
+            raise PrepError("version and deterministic are for a transform, and there is none. Leave them out.")
+        if self.transform is not None and self.draft:
+            raise PrepError("A transform gets the whole image, so --draft can't shrink it first. Leave one out.")
         check_names(self.halves or (), "--halves")
         if self.encoding == "jpeg" and self.dtype != "uint8":
             raise PrepError(f"jpeg holds uint8 pixels only. For dtype {self.dtype}, pass --encoding raw.")
@@ -107,6 +121,22 @@ class Images:
             check_normalising(name, tuple(np.ravel(getattr(self, name)).tolist()), self.channels)
         if self.width and self.color:
             self._resolved([], ())
+
+    @cached_property
+    def calls(self) -> Calls | None:
+        if self.transform is None:
+            return None
+        if (code := UserCode.of(self.transform)).required:
+            raise PrepError(f"A transform gets one dict, so nothing fills {code.required[0]}. Look it up in the dict.")
+        return Calls(code, deterministic=self.deterministic, by_name=False)
+
+    @property
+    def accepts(self) -> Accepts:
+        return Accepts(Content.PICTURE, fields=self.calls.fields if self.calls else ())
+
+    @property
+    def _plain(self) -> Images:
+        return replace(self, transform=None, version="", deterministic=True)
 
     @property
     def shrinks(self) -> bool:
@@ -123,7 +153,9 @@ class Images:
         return tuple(map(float, values)) * (self.channels // len(values))
 
     def recipe(self) -> Recipe:
-        settings = asdict(self) | {"mean": self.each("mean"), "std": self.each("std")}
+        settings = asdict(self._plain) | {"mean": self.each("mean"), "std": self.each("std")}
+        settings |= {"version": self.version or None, "deterministic": None}
+        settings |= self.calls.recipe("transform") if self.calls else {}
         settings["mask_border"] = self.mask_border or None  # As in a recipe that does not name it.
         return settings | ({} if self.encoding == "jpeg" else {"quality": None})
 
@@ -133,6 +165,10 @@ class Images:
             return kernel
         varies = self.shrinks or len({size for size, _ in kernel.first}) > 1
         return replace(kernel, size=None if varies else kernel.size, open_size=not self.shrinks)
+
+    def probe(self, first: Iterator[Named], saved: Sequence[AnyField], roles: Roles) -> Transformed:
+        assert self.calls
+        return Transformed.of(self._plain, self.calls, first, saved, roles)
 
     def resolve_frames(self, first: Iterator[Picture], saved: Sequence[AnyField] = ()) -> StoredImages:
         """For images that must all have one size, and are stored without that of their source."""
@@ -176,3 +212,5 @@ class Images:
         from prep.ops.resize import resize
 
         resize(np.zeros((32, 32, 3), np.uint8), 16, 16, "bicubic")
+        if self.calls:
+            self.calls.warm_up()

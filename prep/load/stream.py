@@ -295,7 +295,7 @@ def _epochs(data: Dataset, sampler: Sampler, batch_size: int, shuffle: bool) -> 
     if not len(data):
         raise PrepError("There is nothing to load, since no row is chosen.")
     if not isinstance(sampler, Groups):
-        epochs = Epochs(choice, stores.starts, stores.group_starts, sampler.counts(stores.manifest), shuffle)
+        epochs = Epochs(choice, stores.starts, stores.group_starts, sampler.counts(stores), shuffle)
         if not epochs.total:
             raise PrepError(f"None of the chosen rows gives a sample of {sampler}.")
         return epochs

@@ -122,7 +122,7 @@ def _length(data: Dataset, sampler: Sampler) -> int:
     if isinstance(sampler, Groups):
         raise PrepError("Unpaired draws its sides' rows one by one, so it takes no Groups.")
     stores = data.stores
-    return Epochs(data.choice, stores.starts, stores.group_starts, sampler.counts(stores.manifest), False).total
+    return Epochs(data.choice, stores.starts, stores.group_starts, sampler.counts(stores), False).total
 
 
 def _named(side: str, name: str) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -36,7 +36,7 @@ class Job(Layout):
     """A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."""
     output: str = ""
     """A new or empty folder, local or s3://, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
-    kernel: Kernel[Any]
+    kernel: Kernel
     class_order: Literal["natural", "text"] = "natural"
     """natural puts id_10 after id_9; text is torchvision's order."""
     classes_from: str | None = None
@@ -92,7 +92,7 @@ class Job(Layout):
             )
         if self.max_removed != Job.max_removed and not self.update:
             raise PrepError("max_removed is for an update. Pass --update, or leave it out.")
-        if not hasattr(self.kernel, "resolve") or isinstance(self.kernel, type):
+        if not hasattr(self.kernel, "recipe") or isinstance(self.kernel, type):
             raise PrepError(f"kernel can't be {self.kernel!r}. Pass one such as prep.Images(width=224, height=224).")
 
     def places(self) -> tuple[Sequence[str], str]:

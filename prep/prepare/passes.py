@@ -9,13 +9,15 @@ import pyarrow.compute as pc
 
 from prep.format import names
 from prep.format.piece import Piece
-from prep.format.shard import Receipt
+from prep.format.shard import Receipt, samples_in
+from prep.kernels import gpus_of
+from prep.kernels.user.resolved import UserKernel
 from prep.prepare.execute.build import Batch, piece_receipt
 from prep.prepare.execute.merge import Merge, Merging, Rewrite
 from prep.prepare.execute.schedule import batch_tasks
 from prep.prepare.execute.task import Needs, Phase, StartEngine, Task
-from prep.prepare.plan.assign_shards import batch_rows, cut_batches
-from prep.prepare.plan.merges import plan_merges, share_of_figures
+from prep.prepare.plan.assign_shards import batch_rows, cut_batches, samples_for_user_code
+from prep.prepare.plan.merges import plan_joins, plan_merges, share_of_figures
 from prep.prepare.plan.scan import Split
 from prep.prepare.plan.sift import Kept
 from prep.prepare.progress import Progress, say
@@ -39,8 +41,13 @@ def count_requests(samples: Samples) -> int:
 
 
 def rows_in_a_batch(split: Split, result: ScanResult) -> tuple[int, bool]:
-    """How many, and whether batches become pieces. Those of mixed, packed input do, if there are several."""
+    """How many samples, and whether batches become pieces. Those of mixed, packed input do, if there are several."""
     asked, kernel = split.recipe["shard_rows"], split.context.kernel
+    if isinstance(kernel, UserKernel) and (kernel.needs_merging or not asked):
+        usual = batch_rows(result, kernel, asked)
+        rows = min(usual, samples_for_user_code(len(result.samples), kernel.calls))
+        if kernel.needs_merging or rows < usual:
+            return rows, True
     if result.packed and split.recipe["order"] == "mixed":
         rows = batch_rows(result, kernel, asked)
         return rows, rows < len(result.samples)
@@ -93,7 +100,7 @@ def convert_batches(targets: Sequence[Target], batches: Sequence[list[Batch]], e
     contexts, total = [target.context for target in targets], sum(batch.samples for own in batches for batch in own)
     busy = [contexts[number] for number, own in enumerate(batches) if own]
     threaded = all(context.kernel.threaded and context.worth_sharing for context in busy)
-    results = run(Phase(contexts, tasks, list(map(Needs.of, busy)), threaded))
+    results = run(Phase(contexts, tasks, list(map(Needs.of, busy)), threaded, gpus_of(busy[0].kernel)))
     with closing(Progress(total, total - sum(batch.samples for batch in missing))) as progress, closing(results):
         for number, receipt in results:
             progress.add(_add(targets[number], receipt))
@@ -105,12 +112,9 @@ def _add(target: Target, receipt: Receipt | Piece) -> int:
     """Gives how many samples it accounts for."""
     if isinstance(receipt, Piece):
         target.pieces.add(receipt)
-        rows, rejects = receipt.rows, receipt.rejects
-    else:
-        target.built[receipt.shard.name] = receipt
-        rows, rejects = receipt.shard.rows, receipt.account.rejects
-    target.budget.add(rows, rejects)
-    return rows + len(rejects)
+        return target.budget.add(receipt.converted, receipt.rejects)
+    target.built[receipt.shard.name] = receipt
+    return target.budget.add(receipt.converted, receipt.account.rejects)
 
 
 def keep_rows(target: Target, kept: Kept) -> None:
@@ -119,7 +123,7 @@ def keep_rows(target: Target, kept: Kept) -> None:
     target.shards += [receipt.shard.name for receipt in kept.whole]
     target.shards += [_renamed(target, cut.receipt) for cut in kept.cut]
     target.next_shard = 1 + max(map(names.shard_number, target.shards), default=-1)
-    target.samples += kept.rows + len(kept.rejects)
+    target.samples += kept.converted + samples_in(kept.rejects)
 
 
 def _renamed(target: Target, receipt: Receipt) -> str:
@@ -134,11 +138,13 @@ def merge_tasks(number: int, target: Target, kept: Kept) -> Iterator[Merge | Rew
         name = _renamed(target, cut.receipt)
         yield Rewrite(number, name, shard.name, shard.size, shard.checksum, cut.kept, cut.rejects, figures, remote)
     recipe, rows, start = target.plan.recipe, pieces.rows, 0
-    for group, slices in plan_merges(pieces, recipe["shard_rows"], recipe["seed"]):
+    mixed, named = recipe["order"] == "mixed", any(piece.named for piece in pieces.by_name.values())
+    merges = (
+        plan_merges(pieces, recipe["shard_rows"], recipe["seed"]) if mixed else plan_joins(pieces, recipe["shard_rows"])
+    )
+    for group, slices in merges:
         figures = share_of_figures(pieces.figures, start, start := start + int(slices["rows"].sum()), rows)
-        yield Merge(
-            number, target.new_shard(), group, slices, pieces.by_name[group[0]].named, figures, remote * len(slices)
-        )
+        yield Merge(number, target.new_shard(), group, slices, named, mixed, figures, remote * len(slices))
 
 
 def merge(targets: Sequence[Target], kept: Sequence[Kept], engine: StartEngine) -> int:

@@ -4,10 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from prep.errors import DoesNotFit, PrepError
+from prep.fields import LABEL
 from prep.format import names
-from prep.format.manifest import Manifest, read_json
+from prep.format.manifest import Manifest, read_class_names, read_json
+from prep.format.shard import samples_in
 from prep.format.versions import Kind
 from prep.kernels.stored_images import StoredImages
+from prep.kernels.user.resolved import UserKernel
 from prep.prepare.commit.budget import Budget
 from prep.prepare.commit.output import survey
 from prep.prepare.commit.publish import publish, write_manifests
@@ -17,13 +20,14 @@ from prep.prepare.passes import convert_batches, keep_rows, merge, plan_batches
 from prep.prepare.plan.changes import check_files, check_recipe
 from prep.prepare.plan.overlap import check_reads_survive
 from prep.prepare.plan.plan import Plan
-from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, resolve
+from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, given_classes, resolve
 from prep.prepare.plan.sift import Kept
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update
 from prep.prepare.progress import say
 from prep.prepare.target import Target, begin, check_plan, new_plan, save_examples, unfinished_plan
 from prep.prepare.unit_pass import Converted, convert_units, reconsider, settle
+from prep.sources.classes import extended
 from prep.sources.layout import Layout
 from prep.storage.probe import check_writable
 from prep.words import size_in_words
@@ -93,7 +97,7 @@ class Producer:
                 splits = self.update.splits(scanned)
             else:
                 assert scanned
-                splits = resolve(self.scanner.job, self.scanner.output, self.packed, scanned, self.widened)
+                splits = resolve(self.scanner, self.packed, scanned, self.widened)
             goal = self._goal(scanned, splits)
             if not goal.splits:
                 return Produced(goal.finished)
@@ -191,10 +195,10 @@ class Producer:
         if converted:
             budget = converted.shares[split.name].budget
         else:
-            count, result = kept.rows + len(kept.rejects) + split.context.samples, split.result
+            count, result = kept.converted + samples_in(kept.rejects) + split.context.samples, split.result
             at_random = not self.update and split.recipe["order"] == "mixed" and not (result and result.packed)
             budget = Budget(count, at_random, None if result and result.paired else job.max_rejects, context.output.uri)
-        budget.add(kept.rows, kept.rejects)
+        budget.add(kept.converted, kept.rejects)
         target = Target(output.name(split.name), plan, context, split.classes, budget)
         target.built = survey(context, plan.id, output.sizes(target.name))
         keep_rows(target, kept)
@@ -218,7 +222,27 @@ class Producer:
         built = convert_batches(targets, batches, engine)
         for target in targets:
             target.budget.close()
+        self._name_classes(targets)
         return built + merge(targets, list(map(self._kept, splits)), engine)
+
+    def _name_classes(self, targets: Sequence[Target]) -> None:
+        """For labels that the user's code gives as text. Earlier classes keep their numbers."""
+        job, output, kernel = self.scanner.job, self.scanner.output, targets[0].context.kernel
+        if not (isinstance(kernel, UserKernel) and LABEL in kernel.made):
+            return
+        staying = [own for name, own in output.published.items() if name not in {target.name for target in targets}]
+        staying *= bool(job.splits or output.within or not self.replacing)
+        earlier = staying if job.overwrite else output.published.values()
+        known = max((read_class_names(own.folder, own.manifest) or [] for own in earlier), key=len, default=[])
+        found = [name for target in targets for name in target.pieces.labels] * kernel.names_classes
+        classes = extended((kernel.names_classes and given_classes(job)) or known, found, job.class_order)
+        if (job.classes_from or staying) and (new := set(found) - set(given_classes(job) or known)):
+            raise PrepError(
+                f"Your function gave the label {min(new)!r}, which "
+                f"{job.classes_from or staying[0].folder.uri} does not have. Build all the splits in one job."
+            )
+        for target in targets:
+            target.classes = classes or None
 
     def _passed_over(self, scanned: Scan | None, converted: Converted | None) -> int:
         if self.update and self.update.fresh is None:  # Most files were not looked into.

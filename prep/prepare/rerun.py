@@ -19,7 +19,8 @@ def is_damaged(published: Published) -> bool:
     """Whether a file that the job can make again is missing or cut off. Raises if only an update can mend it."""
     present, manifest = sizes(published.folder), published.manifest
     lost = [shard.name for shard in manifest.shards if not published.is_whole(shard, present)]
-    if published.plan.updated or manifest.format_version == 1:
+    unrepeatable = manifest.recipe.get("deterministic") is False
+    if published.plan.updated or unrepeatable or manifest.format_version == 1:
         if lost:
             raise PrepError(
                 f"{published.folder.uri}/{lost[0]} is missing or damaged. Pass --update, which converts the lost "

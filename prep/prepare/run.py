@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 from prep.errors import PrepError
 from prep.format.manifest import Manifest
 from prep.format.row_hashes import find_leaks, read_row_hashes
+from prep.format.shard import NO_ROWS
 from prep.format.summary import leak_in_words, summary
 from prep.format.versions import history, newest_number
+from prep.kernels import gpus_of
+from prep.kernels.user import code as user_code
 from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.commit.swap import swap
 from prep.prepare.commit.sweep import sweep, unswept, was_interrupted
@@ -67,7 +70,9 @@ class Result:
 
     @property
     def rejected(self) -> int:
-        return sum(manifest.samples for manifest in self.manifests.values()) - self.rows
+        return sum(
+            count for own in self.manifests.values() for reason, count in own.rejects.items() if reason != NO_ROWS
+        )
 
 
 def run(job: Job, *, quiet: bool = False) -> Result:
@@ -78,13 +83,15 @@ def run(job: Job, *, quiet: bool = False) -> Result:
 
     With `quiet`, nothing is printed. The result holds the messages either way.
     """
-    with recording(quiet) as messages:
-        return _run(job, messages)
+    with recording(quiet) as messages, ExitStack() as stack:
+        stack.callback(user_code.close)
+        return _run(replace(job, kernel=replace(job.kernel)), messages)  # type: ignore[type-var]  # Its code is read anew.
 
 
 def _run(job: Job, messages: list[str]) -> Result:
     start, (inputs, uri) = time.monotonic(), job.places()
     input = open_input(job, inputs, open_folder(uri).uri)
+    choice = choose_engine(job.engine, gpus_of(job.kernel), job.dry_run)
     if job.dry_run:
         from prep.prepare.estimate.dry_run import dry_run
 
@@ -92,8 +99,8 @@ def _run(job: Job, messages: list[str]) -> Result:
     for own in inputs:
         check_apart(open_folder(own), open_folder(uri))
     with ExitStack() as stack:
-        kernel, choice = serialise(job.kernel), choose_engine(job.engine)
-        engine = cache(lambda: stack.enter_context(started(choice, kernel)))
+        kernel = serialise(job.kernel)
+        engine = cache(lambda: stack.enter_context(started(choice, kernel, gpus_of(job.kernel))))
         # The commit comes before leaving Ray, so that no fault in that can cost the data set.
         output, produced = _produce(job, input, uri, engine)
         root = output.root
@@ -172,7 +179,7 @@ def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produc
     complete = bool(published) and is_complete(job, output) and not damaged
     if not complete and not check_only:
         check_writable(open_folder(output.root.uri, FIRST_CONTACT))
-    if (not complete and not check_only) or (job.update and choose_engine(job.engine) == "pool"):
+    if (not complete and not check_only) or (job.update and choose_engine(job.engine, gpus_of(job.kernel)) == "pool"):
         scanner.engine()  # Its workers get ready during the listing.
     if published and (job.update or any(own.plan.updated for own in published.values())):
         update = plan_update(scanner, input)

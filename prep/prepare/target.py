@@ -127,7 +127,7 @@ def begin(scanner: Scanner, split: Split, plan: Plan, hidden: bool, replacing: b
 
 def save_examples(target: Target, samples: Samples) -> None:
     """A few samples of its first shard or piece, whose sources the report shows beside their rows."""
-    some = replace(samples.slice(0, _EXAMPLES), passthrough={}, positions=None)
+    some = replace(samples.slice(0, _EXAMPLES), passthrough={}, fields={}, positions=None)
     target.context.output.put(names.plan_part(target.plan.id, "examples", 0), table_bytes(some.to_arrow()))
 
 

@@ -11,6 +11,7 @@ from prep.errors import PrepError
 from prep.fields import LABEL, LabelSet
 from prep.format.manifest import checksum
 from prep.format.piece import Piece
+from prep.kernels import gpus_of
 from prep.prepare.commit.budget import Budget
 from prep.prepare.execute.build import piece_receipt
 from prep.prepare.execute.task import Needs, Phase
@@ -78,8 +79,7 @@ class Converted:
         """Gives how many samples it accounts for."""
         share = list(self.shares.values())[number]
         share.pieces.add(piece)
-        share.budget.add(piece.rows, piece.rejects)
-        return piece.rows + len(piece.rejects)
+        return share.budget.add(piece.converted, piece.rejects)
 
     @property
     def units(self) -> list[Unit]:
@@ -118,7 +118,9 @@ def convert_units(scanner: Scanner, scanned: Scan, splits: Sequence[Split], want
     run, where = scanner.engine()
     say(f"Converting {counted(len(missing), 'unit')} of packed files {where}.")
     shared = Converting(input, list(contexts), list(contexts.values()), traits, job.seed, job.shard_rows)
-    results = run(Phase(shared, missing, [Needs.of(usual)], usual.kernel.threaded and usual.worth_sharing))
+    results = run(
+        Phase(shared, missing, [Needs.of(usual)], usual.kernel.threaded and usual.worth_sharing, gpus_of(usual.kernel))
+    )
     total = done + sum(round(task.samples) for task in missing)
     with closing(Progress(total, done)) as progress, closing(results):
         for result in results:
@@ -212,7 +214,7 @@ def settle(converted: Converted, splits: Sequence[Split]) -> list[Split]:
         raise PrepError(
             f"A label set has {len(classes or ()):,} classes, where the limit is {LabelSet.most_classes:,}."
         )
-    _check_totals(converted, classes)
+    _check_totals(converted, classes, all(own.name != LABEL.name for own in splits[0].context.kernel.columns()))
 
     def settled(split: Split) -> Split:
         context = replace(split.context, work=converted.work, columns=with_classes(split.context.columns, classes))
@@ -221,11 +223,11 @@ def settle(converted: Converted, splits: Sequence[Split]) -> list[Split]:
     return list(map(settled, splits))
 
 
-def _check_totals(converted: Converted, classes: list[str] | None) -> None:
+def _check_totals(converted: Converted, classes: list[str] | None, sources_labels: bool) -> None:
     scanned, units, number = converted.scanned, converted.units, {name: at for at, name in enumerate(classes or ())}
     results = {name: replace(result, classes=result.classes and classes) for name, result in scanned.splits.items()}
     tallies = {}
-    for name, share in converted.shares.items() if not scanned.input.settled else ():
+    for name, share in converted.shares.items() if sources_labels and not scanned.input.settled else ():
         if LABEL in results[name].columns and LABEL.name in results[name].samples.passthrough:
             named = any(piece.named for piece in share.pieces.by_name.values())
             present = sorted(number[label] if named else int(label) for label in share.pieces.labels)

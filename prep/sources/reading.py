@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from prep.errors import PrepError
 from prep.records import Content
 from prep.sources.boxes.sources import BOX_SOURCES
+from prep.sources.cells import with_fields
 from prep.sources.checks import findings
 from prep.sources.choices import Choices, Finding
 from prep.sources.classes import share_classes
@@ -76,7 +77,8 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
     fixed = schema.columns if schema else {}
     splits = {name: with_cells_stored(own, fixed.get(name, ())) for name, own in with_labels(input, splits).items()}
     free = declare_columns({name: own for name, own in splits.items() if name not in fixed})
-    splits = {n: conformed(input, schema, n, own) if schema and n in fixed else free[n] for n, own in splits.items()}
+    splits = {name: with_fields(input.accepts, free.get(name, own)) for name, own in splits.items()}
+    splits = {n: conformed(input, schema, n, own) if schema and n in fixed else own for n, own in splits.items()}
     splits = share_classes(input, splits)
     classes = next((result.classes for result in splits.values() if result.classes), None)
     inputs = list({id(result.inputs): result.inputs for result in splits.values()}.values())

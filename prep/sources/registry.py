@@ -13,9 +13,12 @@ from prep.sources.boxes.sources import BOX_SOURCES, may_have_classes, recognise_
 from prep.sources.choices import Choices
 from prep.sources.formats.folders import FILES, FLAT, FLAT_FILES, FOLDERS, LIST
 from prep.sources.formats.idx import IDX
+from prep.sources.formats.json_lines import JSON_LINES
 from prep.sources.formats.parquet import PARQUET, with_files
+from prep.sources.formats.prepared import PREPARED, is_prepared
 from prep.sources.formats.recordio import RECORDIO
 from prep.sources.formats.tar import TAR
+from prep.sources.formats.text_rows import TEXT_ROWS
 from prep.sources.formats.tfrecord import TFRECORD, TFRECORD_FILES
 from prep.sources.formats.zip import ZIP
 from prep.sources.input import TABLE, Input, named, select
@@ -34,18 +37,21 @@ from prep.sources.source import Source
 warnings.filterwarnings("ignore", ".*contained no data", UserWarning, r"prep\.sources")
 
 _ARCHIVES = {archive.name: archive for archive in (TAR, ZIP)}
-_ARCHIVE_NAMES = "|".join(archive.names.removeprefix("(?i)") for archive in _ARCHIVES.values())
 _FILE_FORMATS = (NPZ, POINT_FORMAT)
 
 SOURCES = (
     *(FOLDERS, FLAT, FILES, FLAT_FILES, NPZ_EPISODES, TFRECORD_EPISODES, POINT_FILES, FLAT_POINT_FILES, RECORDIO, LIST),
     *(archive.source(file_format) for archive in _ARCHIVES.values() for file_format in (None, *_FILE_FORMATS)),
     *(PARQUET, TFRECORD, TFRECORD_FILES, IDX, CIFAR, PAIRS, VERIFICATION, *BOX_SOURCES.values()),
+    *(JSON_LINES, TEXT_ROWS, PREPARED),
 )
 """Two may share a name if they hold different contents. "flat" is never recognised, only asked for."""
 
-_ON_REQUEST = (RECORDIO, LIST, PARQUET, TFRECORD_FILES, PAIRS, VERIFICATION)
-"""A kernel that takes any file might want these whole, so for it they are opened only on request."""
+_CONTAINERS = (RECORDIO, PARQUET, TFRECORD_FILES, JSON_LINES)
+"""For a kernel that takes any file, these hold samples as archives do, unless it names suffixes."""
+_WITH_COLUMNS = (PARQUET, TFRECORD_FILES, JSON_LINES, TEXT_ROWS)
+_WITH_FILES = (RECORDIO, LIST, PARQUET, TFRECORD_FILES, PAIRS, VERIFICATION)
+_OF_RECORDIO = r"(?i)\.(idx|lst)$|(^|/)property$"
 
 _ILLUSTRATIONS = 10
 """A repository of Parquet files may have so many pictures for its README."""
@@ -67,6 +73,8 @@ def with_given_tables(input: Input) -> Input:
     """Tables that are given as the input are tables of the folder that holds them."""
     layout, content = input.layout, input.accepts.content
     wanted = content is Content.PICTURE or (content is Content.FILE and layout.image_column)
+    if input.accepts.column:
+        return input
     if not input.roots or any(root.endswith("/") for root in input.roots):
         return input
     if layout.layout != "list":
@@ -94,22 +102,35 @@ def with_boxes(input: Input, source: Source) -> Source:
 
 
 def _candidates(input: Input) -> list[Source]:
-    layout, content = input.layout, input.accepts.content
+    layout, content, suffixes = input.layout, input.accepts.content, input.accepts.suffixes
     sources = [source for source in SOURCES if content in source.holds and source.name not in ("flat", *BOX_SOURCES)]
     if layout.layout:
         sources = [source_named(content, layout.layout)]
+    elif content is Content.FILE and not suffixes and is_prepared(input):
+        sources = [PREPARED]
+    elif input.accepts.column:
+        sources = list(_WITH_COLUMNS)
     elif input.is_table or (content is Content.FILE and layout.table):
         sources = [source for source in sources if source.name in ("folders", "list", *_ARCHIVES)]
+    elif content is Content.FILE and layout.image_column:
+        sources = list(_WITH_FILES)
     elif content is Content.FILE:
-        sources = [source for source in sources if (source in _ON_REQUEST) == bool(layout.image_column)]
-    if input.accepts.suffixes and sources[0] in _ON_REQUEST and sources[0] is not LIST:
+        sources = [
+            own for own in sources if own.name in ("folders", *_ARCHIVES) or (own in _CONTAINERS and not suffixes)
+        ]
+    if suffixes and sources[0].name not in ("folders", "flat", "list", *_ARCHIVES):
         raise PrepError("suffixes chooses among the files in folders and archives, not in tables. Leave it out.")
+    if input.accepts.column and (layout.image_column or sources[0] not in (*_WITH_COLUMNS, PREPARED)):
+        flags = Layout(image_column=layout.image_column, layout=None if layout.image_column else layout.layout).flags()
+        raise PrepError(f"column gives your function a table's cells, and {flags} gives it files. Leave one out.")
     return sources
 
 
 def recognise(input: Input) -> tuple[Source, pa.Table]:
     """What holds the samples, among the sources whose records the kernel accepts, and the files that it claims."""
     layout, sources = input.layout, _candidates(input)
+    if sources == [PREPARED]:
+        return PREPARED, PREPARED.claim(input, input.stat())
     if input.file:
         files = input.stat(input.file)
     elif (
@@ -126,6 +147,8 @@ def recognise(input: Input) -> tuple[Source, pa.Table]:
     if claims:
         rivals = " and ".join(f"{s.description} ({claimed['file'][0]})" for s, claimed in claims.items())
         raise Unclear(f"{input.uri} holds {rivals}.", options=[Layout(layout=source.name) for source in claims])
+    if layout.layout == JSON_LINES.name and len(tables := named(files, r"(?i)\.json$")):
+        return JSON_LINES, tables
     if LIST in sources and (layout.table or len(LIST.claim(input, files))):
         return LIST, files
     if PARQUET in sources and len(tables := PARQUET.claim(input, files)):
@@ -147,13 +170,14 @@ def _likeliest(input: Input, claims: dict[Source, pa.Table]) -> dict[Source, pa.
         return {CIFAR: claims[CIFAR]} | ({FOLDERS: claims[FOLDERS]} if FOLDERS in claims else {})
     if claims.keys() - {VERIFICATION}:  # Any file may be named .bin.
         claims.pop(VERIFICATION, None)
-    if PARQUET in claims:
+    if FILES in claims and not input.accepts.suffixes:  # Every name matches, and a container is not a sample itself.
+        packed = pa.concat_tables([claims[FILES][:0], *(own for source, own in claims.items() if source is not FILES)])
+        packed = pa.concat_tables([packed, named(claims[FILES], _OF_RECORDIO)]) if RECORDIO in claims else packed
+        claims[FILES] = select(claims[FILES], lambda names: pc.invert(pc.is_in(names, packed["file"])))
+    if PARQUET in claims and not (input.accepts.column or FILES in claims):
         claims[PARQUET] = with_files(input, claims[PARQUET])
         if len(claims[PARQUET]) and len(claims.get(FOLDERS, ())) <= _ILLUSTRATIONS and is_repository(input):
             claims.pop(FOLDERS, None)
-    if FILES in claims and not input.accepts.suffixes:  # Every name matches, and an archive is not a sample itself.
-        packed = f"(?i){_ARCHIVE_NAMES}"
-        claims[FILES] = select(claims[FILES], lambda names: pc.invert(pc.match_substring_regex(names, packed)))
     claims = {source: files for source, files in claims.items() if len(files)}
     if input.layout.pattern and len(claims) > 1:
         claims = {source: files for source, files in claims.items() if _fits(input, source, files)} or claims

@@ -35,6 +35,8 @@ class Samples:
 
     Neighbours with the same number are in one block.
     """
+    names: pa.ChunkedArray | None = None
+    """Where samples have keys already, as the rows of a prepared data set do."""
     parts: pa.ChunkedArray | None = None
     """Where samples are put together from several files or byte ranges, a list of those. See `parts.py`."""
     boxes: pa.ChunkedArray | None = None
@@ -47,6 +49,8 @@ class Samples:
     """By column, the values that go into the rows without passing through the kernel, such as labels."""
     cells: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
     """A table's columns under their own names, until they have become the label and the other passthrough columns."""
+    fields: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
+    """The label and the columns that the user's code asks for."""
     details: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
     """Whatever else a source's `scan` leaves for its own `read`. Nothing else looks at it."""
 
@@ -77,7 +81,7 @@ class Samples:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         mappings = {
             owner: {name.partition(".")[2]: values for name, values in columns.items() if name.startswith(f"{owner}.")}
-            for owner in ("passthrough", "cells", "details")
+            for owner in ("passthrough", "cells", "fields", "details")
         }
         return cls(**{name: values for name, values in columns.items() if "." not in name}, **mappings)
 
@@ -106,8 +110,8 @@ class Samples:
     @property
     def keys(self) -> pa.ChunkedArray:
         """Each one's name in the output: `file`, or `file#member`."""
-        if self.members is None:
-            return self.files
+        if self.members is None or self.names is not None:
+            return self.files if self.names is None else self.names
         text = pa.large_string()
         return pc.binary_join_element_wise(self.files.cast(text), self.members.cast(text), pa.scalar("#", text))
 

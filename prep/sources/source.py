@@ -64,6 +64,8 @@ class ScanResult:
     """Of `samples.cells`."""
     roles: Roles = Roles()  # noqa: RUF009
     """For pictures, what each comes with."""
+    unlisted: tuple[str, ...] = ()
+    """Columns that come with a `Value` if the kernel asks for them, and are dropped otherwise."""
 
     @property
     def in_blocks(self) -> bool:
@@ -114,6 +116,13 @@ class Source:
     """The files that belong to claimed ones, and have their names but for the extension."""
     read_through: bool = False
     """Whether listing a file takes reading all of it."""
+    with_cells: Callable[[Folder, Samples], Samples] = lambda folder, samples: samples
+    """Adds what `list_file` left out because it is slow to learn, to any of one file's samples."""
+
+    def listed_in_full(self, input: Input, file: File) -> Contents:
+        assert self.list_file
+        samples, facts = self.list_file(input, file)
+        return Contents(self.with_cells(input.folder, samples), facts)
 
     def inputs(self, input: Input, files: pa.Table) -> pa.Table:
         """The claimed files, and those beside them."""

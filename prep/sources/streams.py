@@ -4,6 +4,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,7 @@ from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
 from prep.sources.samples import Samples
 from prep.storage.folder import Bytes, Folder, check_version
 
-_SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz"}
+_SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
 
 
 def compression(folder: Folder, name: str) -> str:
@@ -44,7 +45,7 @@ def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
                 yield file
         except EOFError:
             raise PrepError(f"{folder.uri}/{name} is cut off. Copy it again.") from None
-        except (OSError, zlib.error, lzma.LZMAError) as error:
+        except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             raise PrepError(f"Can't read {folder.uri}/{name}, which may be damaged: {error}.") from None
 
 

@@ -53,7 +53,7 @@ def describe(folder: Folder, in_full: bool) -> tuple[JsonObject, str]:
     decibels = psnr(manifest.figures)
     facts = {
         "complete": True,
-        "rejected": manifest.samples - manifest.rows,
+        "rejected": sum(manifest.rejects.values()),
         "bytes": manifest.bytes,
         **msgspec.json.decode(to_json(replace(manifest, shards=[]))),
         "shards": len(manifest.shards),

@@ -84,8 +84,13 @@ def _problems(folder: Folder, manifest: Manifest) -> Iterator[str]:
             yield f"{name} is a stray file"
     with ThreadPoolExecutor(4) as pool:
         yield from filter(None, pool.map(partial(_check_shard, folder, manifest), manifest.shards))
-    rejects = bytes(folder.read(own_file(folder, manifest, names.REJECTS))).count(b"\n")
-    if not manifest.samples - rejects == manifest.rows == sum(shard.rows for shard in manifest.shards):
+    listed_rejects = _values(folder.read(own_file(folder, manifest, names.REJECTS)))
+    rejects = sum(own.get("samples", 1) for own in listed_rejects) if isinstance(listed_rejects, list) else -1
+    if (
+        not manifest.samples + manifest.further_rows - rejects
+        == manifest.rows
+        == sum(shard.rows for shard in manifest.shards)
+    ):
         yield f"{names.MANIFEST} does not add up: its samples are not its shards' rows and the {rejects:,} rejects"
 
 

@@ -70,58 +70,6 @@ def test_the_functions_own_label_wins(source, out):
     assert sorted(row["label"] for row in rows(out)) == [0, 1, 3, 5] and prep.Dataset(out).num_classes == 6
 
 
-SCRIPT = """
-import functools, numpy as np
-SCALE, TABLE, KINDS = 2, np.arange(3), {"a", "b", "c"}
-class Model:
-    def __init__(self): self.bias = 7
-    def __call__(self, x): return x + self.bias
-model = Model()
-@functools.cache
-def helper(x): return x + 1
-def inner(data, gain, floor=0):
-    return {"x": [model(helper(v)) * SCALE * gain for v in TABLE], "kinds": len(KINDS), "f": np.sin(floor)}
-function = functools.partial(inner, gain=5)
-"""
-
-
-def fingerprint(script):
-    scope = {"__name__": "__main__"}
-    exec(script, scope)
-    return prep.Custom(scope["function"]).recipe()["function"]
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        "= 2,|= 3,",
-        "arange(3)|arange(4)",
-        '"c"|"d"',
-        "= 7|= 8",
-        "x + self|x - self",
-        "x + 1|x + 2",
-        "floor=0|floor=1",
-        "gain=5|gain=6",
-        "sin|cos",
-    ],
-)
-def test_any_edit_that_the_function_reaches_is_noticed(edit):
-    assert fingerprint(SCRIPT.replace(*edit.split("|"))) != fingerprint(SCRIPT)
-
-
-def test_which_helper_is_repeated_and_an_arrays_type_are_noticed():
-    def reaching(value):
-        return fingerprint(f"import numpy as np\nf, g = (lambda: 1), (lambda: 2)\nV = {value}\nfunction = lambda _: V")
-
-    assert reaching("[f, g, f]") != reaching("[f, g, g]")
-    assert reaching("np.array([200], 'u1')") != reaching("np.array([-56], 'i1')")
-
-
-def test_comments_and_other_processes_change_nothing():
-    code = f"# moved\n{SCRIPT}\nimport prep; print(prep.Custom(function).recipe()['function'])"
-    assert {python("-c", code, env={"PYTHONHASHSEED": seed}).strip() for seed in "12"} == {fingerprint(SCRIPT)}
-
-
 JOB = """
 import prep
 from prep import cli

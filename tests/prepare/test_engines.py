@@ -57,7 +57,9 @@ def test_a_script_needs_no_main_guard_and_may_use_lambdas_and_its_own_modules(fa
 @pytest.mark.parametrize("engine", ["local", "auto", "ray"])
 def test_a_function_that_could_not_reach_a_cluster_is_refused_on_every_engine(faces, out, engine):
     lock = threading.Lock()
-    with pytest.raises(prep.PrepError, match=r"can't be sent to a worker: cannot pickle .*lock.* into a module"):
+    with pytest.raises(
+        prep.PrepError, match=r"can't be sent to a worker: it uses lock, .* cannot pickle .*lock.* into a module"
+    ):
         build(faces, out, prep.Custom(lambda data: {"held": lock.locked()}), engine=engine)
     assert not out.exists()
 

@@ -81,7 +81,7 @@ def test_a_damaged_shard_without_its_receipt_is_replaced_not_blessed(faces, tmp_
 
 
 def test_where_attempts_differ_the_first_stands_and_the_receipt_describes_it(faces, out):
-    kernel = prep.Custom(lambda data: {"draw": os.urandom(8)})
+    kernel = prep.Custom(lambda data: {"draw": os.urandom(8)}, deterministic=False)
     first = shards(build(faces, out, kernel, shard_rows=80))[0].read_bytes()
     min(out.glob("_prep/receipts/*")).unlink()
     assert shards(build(faces, out, kernel, shard_rows=80))[0].read_bytes() == first

@@ -121,7 +121,7 @@ class ShardReader:
 
     def some_rows(self, number: int, rows: Numbers) -> RowGroup:
         """A row group in which only these ascending rows are there. No more is read, and they are checked."""
-        group, (content, _), index = self._group(number), self._spans(number), self._index(number).copy()
+        group, (content, _), index = self._group(number), self._spans(number), self.index(number).copy()
         entries, width = index[rows], len(self.manifest.columns)
         sizes = entries[:, 1::2].astype(np.int64).ravel()
         starts = sizes.cumsum() - sizes
@@ -143,7 +143,7 @@ class ShardReader:
 
     def column(self, number: int, column: int) -> StoredValues:
         """One column of a group, without the rest of its bytes. The values have no checksum of their own."""
-        places = self._index(number)[:, :-1].astype(np.int64).reshape(-1, len(self.manifest.columns), 2)
+        places = self.index(number)[:, :-1].astype(np.int64).reshape(-1, len(self.manifest.columns), 2)
         (starts, sizes), (content, _) = places[:, column].T, self._spans(number)
         (data,) = self._read_within(content, [(int(starts[0]), max(1, int((starts + sizes).max() - starts[0])))])
         return StoredValues(starts - starts[0], sizes, np.frombuffer(data, np.uint8))
@@ -157,7 +157,8 @@ class ShardReader:
 
         return self._wherever(self.manifest.shards[0].name, opened)
 
-    def _index(self, number: int) -> NDArray[np.uint32]:
+    def index(self, number: int) -> NDArray[np.uint32]:
+        """As `RowGroup.index`, without the group's bytes."""
         group, (_, span) = self._group(number), self._spans(number)
 
         def sound(data: Bytes) -> bool:

@@ -173,6 +173,16 @@ class Stores:
         each = self._each(read, np.flatnonzero(np.diff(bounds)).tolist())
         return np.concatenate(each) if each else np.empty(0, column.dtype or object)
 
+    def value_sizes(self, column: Field) -> Numbers:
+        """The bytes of one column's value in every row, from the index alone."""
+        at = self.manifest.columns.index(column)
+
+        def read(number: int) -> Numbers:
+            member, own = self._owner(self._first_groups, number)
+            return member.reader.index(own)[:, 2 * member.places[at] + 1].astype(np.int64)
+
+        return np.concatenate(self._each(read, range(self._first_groups[-1])))
+
     def hashes(self, part: str, rows: Items) -> NDArray[Any]:
         """These rows' `content` hash or joint `label`, from the ends of the index files: a request for each shard."""
         if not is_ascending(rows):

@@ -14,6 +14,7 @@ from prep.fields import Field
 from prep.fields.array import SIDE_BYTES
 from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
+from prep.load.read.stores import Stores
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler, counts_of
 from prep.ops.neighbours import find_patches, take_points
 from prep.ops.stored_values import Allocate, Numbers
@@ -46,8 +47,8 @@ class Patches(Sampler):
     def __post_init__(self) -> None:
         check_settings(self, k=(1, 1 << 20), radius=(1e-9, 1), per_shape=(1, 1 << 30))
 
-    def counts(self, manifest: Manifest) -> NDArray[np.int64]:
-        centres = counts_of(manifest, "pidx", _WHAT)
+    def counts(self, stores: Stores) -> NDArray[np.int64]:
+        centres = counts_of(stores.manifest, "pidx", _WHAT)
         if not self.pidx:
             return np.full(len(centres), self.per_shape)
         if not centres.any():

@@ -10,6 +10,7 @@ from prep.fields import BoxValues, Field
 from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
 from prep.load.pipeline.columns import common_shape
+from prep.load.read.stores import Stores
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler
 from prep.ops.stored_values import Allocate
 
@@ -18,7 +19,7 @@ from prep.ops.stored_values import Allocate
 class Rows(Sampler):
     """Each row is one sample."""
 
-    def counts(self, manifest: Manifest) -> None:
+    def counts(self, stores: Stores) -> None:
         return None
 
     def choose(self, manifest: Manifest, fields: Sequence[Field]) -> Sequence[Field]:

@@ -10,6 +10,7 @@ from prep.errors import PrepError
 from prep.fields import Field
 from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
+from prep.load.read.stores import Stores
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 
 
@@ -44,8 +45,8 @@ class BufferSpec:
 class Sampler(Protocol):
     """Frozen settings. Their `repr` goes into a loader's state, which they must match."""
 
-    def counts(self, manifest: Manifest) -> Numbers | None:
-        """How many samples each row offers, from the manifest alone. None means one."""
+    def counts(self, stores: Stores) -> Numbers | None:
+        """How many samples each row offers, with no value read. None means one."""
 
     def choose(self, manifest: Manifest, fields: Sequence[Field]) -> Sequence[Field]:
         """Those of the columns asked for that go into a batch. Raises for settings that they can't meet."""

@@ -1,8 +1,8 @@
-"""Windows of consecutive steps, cut from episodes at training time."""
+"""Windows of consecutive steps, cut from episodes or from any arrays at training time."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from prep import seeded
 from prep.errors import PrepError
-from prep.fields import Field
+from prep.fields import Array, Field
+from prep.fields.array import SIDE_BYTES, Steps
 from prep.fields.deferred import Columns, Tiled
 from prep.fields.image_batch import ImageBatch
 from prep.format.manifest import Manifest
+from prep.load.read.stores import Stores
+from prep.load.samplers.rows import Rows
 from prep.load.samplers.sampler import BatchIndex, BufferSpec, Sampler, counts_of
 from prep.ops.statistics import Statistics
 from prep.ops.stored_values import Allocate, Numbers
@@ -22,7 +25,7 @@ from prep.settings import check_settings
 
 @dataclass(frozen=True)
 class Windows(Sampler):
-    """Each sample is `length` consecutive steps of one episode.
+    """Each sample is `length` consecutive steps of one episode, or entries along the first axis of a row's arrays.
 
     A batch has every field as (windows, length, ...), and each window's `episode` (its row), `start` and `length`.
     `mask` is false past a window's own length, where values are zero. `goal` is tiled over time, as a view.
@@ -37,36 +40,83 @@ class Windows(Sampler):
     """A field or camera whose value at a window's last step is its goal."""
     normalise: bool | tuple[str, ...] = False
     """Bring these fields, or all floating-point ones, to mean 0 and std 1."""
+    arrays: tuple[str, ...] | str = field(default=(), repr=False)
+    """For rows that are no episodes, the arrays to cut, which must be equally long. By default all."""
 
     def __post_init__(self) -> None:
         check_settings(self, length=(1, 1 << 20), shift=(1, 1 << 30))
         check_settings(self, min_length=(1, self.length))
 
-    def counts(self, manifest: Manifest) -> NDArray[np.int64]:
-        steps = counts_of(manifest, "steps", "Windows are cut from episodes")
+    def _cut(self, manifest: Manifest) -> list[str]:
+        """The columns that have steps."""
+        if _holds_episodes(manifest):
+            if self.arrays:
+                raise PrepError(
+                    "Windows cut all of an episode's fields. To choose some, pass columns= in place of arrays."
+                )
+            return [column.name for column in manifest.columns if column.shape]
+        free = [own.name for own in manifest.columns if isinstance(own, Array) and own.free_sides == len(own.shape)]
+        if not free:
+            raise PrepError(
+                f"Windows are cut from episodes or arrays, and this data set holds {manifest.recipe['kind']} rows."
+            )
+        asked = [self.arrays] if isinstance(self.arrays, str) else list(self.arrays)
+        if unknown := set(asked) - set(free):
+            raise PrepError(f"arrays names {min(unknown)!r}, but this data set's arrays are {', '.join(free)}.")
+        return asked or free
+
+    def _steps(self, stores: Stores) -> Numbers:
+        manifest, cut = stores.manifest, self._cut(stores.manifest)
+        if _holds_episodes(manifest):
+            return counts_of(manifest, "steps", "")
+        first, *others = (_lengths(stores, column) for column in manifest.columns if column.name in cut)
+        if not all(np.array_equal(first, own) for own in others):
+            raise PrepError(
+                f"{' and '.join(cut)} differ in length. Say which to cut, as in Windows(arrays={cut[0]!r})."
+            )
+        return first
+
+    def counts(self, stores: Stores) -> NDArray[np.int64]:
+        steps, noun = self._steps(stores), "episode" if _holds_episodes(stores.manifest) else "row"
         short = int((steps < self.length).sum())
         if short == len(steps):
-            raise PrepError(f"No episode has {self.length} steps. The longest has {steps.max()}.")
+            raise PrepError(f"No {noun} has {self.length} steps. The longest has {steps.max()}.")
         if short:
-            words = f"{short:,} of {len(steps):,} episodes are shorter than {self.length} steps, and give no window."
+            words = f"{short:,} of {len(steps):,} {noun}s are shorter than {self.length} steps, and give no window."
             warnings.warn(words, stacklevel=4)
         return np.maximum(0, (steps - self.length) // self.shift + 1)
 
     def choose(self, manifest: Manifest, fields: Sequence[Field]) -> list[Field]:
-        per_step = [field.name for field in fields if field.shape]
+        cut = self._cut(manifest)
+        per_step = [field.name for field in fields if field.name in cut]
         measured = [name for name in per_step if name in manifest.statistics]
         if self.goal and self.goal not in per_step:
             raise PrepError(f"goal is {self.goal!r}, but these windows hold {', '.join(per_step)}.")
         if not isinstance(self.normalise, bool) and (unknown := set(self.normalise) - set(measured)):
             raise PrepError(f"normalise names {min(unknown)!r}, but there are statistics for {', '.join(measured)}.")
-        return [field for field in fields if field.name != "steps"]
+        if _holds_episodes(manifest):
+            return [field for field in fields if field.name != "steps"]
+        if not per_step:
+            raise PrepError(f"columns must include an array to cut, such as {cut[0]}.")
+        if taken := [field.name for field in fields if field.name in ("episode", "start", "length", "mask")]:
+            raise PrepError(f"Windows add {taken[0]}, and this data set has that column. Leave it out with columns=.")
+        return [_with_steps(manifest, field) if field.name in cut else field for field in fields]
 
     def buffers(self, manifest: Manifest, fields: Sequence[Field]) -> BufferSpec:
-        return BufferSpec([self.length * field.decoded_bytes for field in fields if field.shape])
+        cut = self._cut(manifest)
+        whole = Rows().buffers(manifest, [field for field in fields if field.shape and field.name not in cut])
+        sizes = [self.length * field.decoded_bytes for field in fields if field.name in cut]
+        return BufferSpec(sizes + whole.array_bytes, whole.padded)
 
     def gather(self, fields: Sequence[Field], index: BatchIndex, allocate: Allocate) -> Columns:
         starts, (lengths, mask) = index.within * self.shift, self._lengths(index)
-        columns = {f.name: f.gather_steps(index.values[f.name], starts, mask, allocate) for f in fields}
+        of_arrays = any(isinstance(own, Steps) for own in fields)
+        columns = {
+            own.name: own.gather(index.values[own.name], allocate)
+            if of_arrays and not isinstance(own, Steps)
+            else own.gather_steps(index.values[own.name], starts, mask, allocate)
+            for own in fields
+        }
         return columns | {"episode": index.rows, "start": starts, "length": lengths, "mask": mask}
 
     def _lengths(self, index: BatchIndex) -> tuple[Numbers, NDArray[np.bool_]]:
@@ -89,7 +139,7 @@ class Windows(Sampler):
                 raise PrepError(f"The transform must leave {name} as it is. Give yours another name.")
         if self.goal and self.goal not in columns:
             raise PrepError(f"The transform must keep {self.goal}, which is the goal.")
-        for name in (field.name for field in manifest.columns if field.shape and field.name in columns):
+        for name in (name for name in self._cut(manifest) if name in columns):
             if isinstance(values := columns[name], np.ndarray):
                 if values.shape[:2] != mask.shape:
                     raise PrepError(f"The transform must keep the {self.length} steps of {name}.")
@@ -113,3 +163,22 @@ class Windows(Sampler):
         values -= mean
         values /= np.maximum(std, np.finfo(values.dtype).tiny)
         return values
+
+
+def _holds_episodes(manifest: Manifest) -> bool:
+    return "steps" in manifest.shards[0].counts
+
+
+def _with_steps(manifest: Manifest, column: Field) -> Steps:
+    sides = manifest.statistics[f"{column.name}.shape"]
+    if sides.min[1:] != sides.max[1:]:
+        raise PrepError(f"Windows cut {column.name} along its first axis, so its other sides must not vary. They do.")
+    return Steps(column.name, column.dtype, (-1, *map(int, sides.min[1:])))
+
+
+def _lengths(stores: Stores, column: Field) -> Numbers:
+    """Of every row's array. If they vary, they follow from the sizes in the index."""
+    sides, steps = stores.manifest.statistics[f"{column.name}.shape"], _with_steps(stores.manifest, column)
+    if sides.min == sides.max:
+        return np.full(stores.manifest.rows, int(sides.min[0]))
+    return (stores.value_sizes(column) - SIDE_BYTES * len(column.shape)) // max(1, steps.decoded_bytes)

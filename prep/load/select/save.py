@@ -114,6 +114,7 @@ def _manifest(folder: Folder, source: Manifest, plan: str, receipts: list[Receip
         samples=len(hashes),
         rows=len(hashes),
         rejects={},
+        further_rows=0,
         passed_over=0,
         input_bytes=sum(shard.size for shard in shards),
         figures={},

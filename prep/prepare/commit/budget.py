@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from prep.errors import PrepError
-from prep.format.shard import Rejected
+from prep.format.shard import NO_ROWS, Rejected, samples_in
 from prep.sources.input import allowed_rejects
 
 _SMALL = 1000
@@ -18,20 +18,25 @@ class Budget:
         """`at_random` says whether each batch is a random sample of the input."""
         self._at_random, self._share, self._output = at_random, share, output
         self.total = total
-        self._seen = 0
+        self._seen = self._converted = 0
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, Rejected] = {}
 
-    def add(self, rows: int, rejects: Sequence[Rejected]) -> None:
-        self._seen += rows + len(rejects)
-        for reject in rejects:
+    def add(self, converted: int, rejects: Sequence[Rejected]) -> int:
+        """Gives how many samples those are together."""
+        self._seen += (count := converted + samples_in(rejects))
+        self._converted += converted
+        for reject in (own for own in rejects if own.reason != NO_ROWS):
             self._reasons[reject.reason] += 1
             self._examples.setdefault(reject.reason, reject)
+        return count
 
     def close(self) -> None:
         """Check it against the samples that were seen, which are all there are."""
         self.total = self._seen
         self.check()
+        if self._seen and not self._converted:
+            raise PrepError(f"Your function gave no row for any sample, so nothing was published at {self._output}.")
 
     def check(self) -> None:
         """Raise once the budget is spent, or a random part of the input shows plainly that it will be."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, read_if_sound, to_json
+from prep.format.shard import samples_in
 from prep.format.versions import Kind, Member, Version, history
 from prep.prepare.commit.output import Output, Published, split_folder
 from prep.prepare.commit.swap import top_plan
@@ -56,7 +57,9 @@ def _check_books(output: Output, target: Target) -> None:
             raise PrepError(
                 f"{context.output.uri}/{place} was built, but is now missing or changed. Run the job again."
             )
-    assert target.samples == sum(own.shard.rows + len(own.account.rejects) for own in target.receipts), target.name
+    assert target.samples == sum(own.converted + samples_in(own.account.rejects) for own in target.receipts), (
+        target.name
+    )
 
 
 def publish(

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from prep.format.manifest import FORMAT_VERSION, Manifest, data_set_id
+from prep.format.shard import samples_in
 from prep.ops.statistics import merge
 from prep.prepare.execute.count import Counts
 from prep.prepare.target import Target
@@ -19,6 +20,9 @@ def make_manifest(target: Target, counts: Counts, num_classes: int, passed_over:
         for field, statistics in receipt.account.statistics.items():
             measured[field].append(statistics)
     rows, per_class = sum(shard.rows for shard in shards), sorted(counts.classes[name][1].tolist())
+    further, reasons = sum(receipt.account.further_rows for receipt in receipts), Counter[str]()
+    for reject in rejects:
+        reasons[reject.reason] += reject.samples
     return Manifest(
         format_version=FORMAT_VERSION,
         id=data_set_id(plan.columns, [shard.checksum for shard in shards]),
@@ -26,9 +30,10 @@ def make_manifest(target: Target, counts: Counts, num_classes: int, passed_over:
         layout=plan.layout,
         versions=plan.versions,
         columns=plan.columns,
-        samples=rows + len(rejects),
+        samples=rows - further + samples_in(rejects),
+        further_rows=further,
         rows=rows,
-        rejects=dict(Counter(reject.reason for reject in rejects)),
+        rejects=dict(reasons),
         passed_over=passed_over,
         num_classes=num_classes,
         first_classes=(target.classes or [])[:4],

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from prep.errors import DoesNotFit, PrepError
+from prep.kernels import gpus_of
 from prep.machine import usable_cpus
 from prep.prepare.commit.output import Output
 from prep.prepare.context import Context
@@ -43,7 +44,7 @@ def dry_run(job: Job, input: Input, uri: str, start: float) -> dict[str, Estimat
         copied = [cut.receipt.shard.size for kept in update.kept.values() for cut in kept.cut]
     else:
         scanned = scanner.scan(input, packed := Packed.of(input))
-        splits = resolve(job, output, packed, scanned)
+        splits = resolve(scanner, packed, scanned)
     listing_seconds, starting_cpu, estimates = time.monotonic() - start, time.process_time(), {}
     if scanned:
         report(printable("The input", *scanned.lines(), ""))
@@ -51,7 +52,7 @@ def dry_run(job: Job, input: Input, uri: str, start: float) -> dict[str, Estimat
         tried = _tried(splits)
     except DoesNotFit:
         assert scanned
-        tried = _tried(splits := resolve(job, output, packed, scanned, widened=True))
+        tried = _tried(splits := resolve(scanner, packed, scanned, widened=True))
     for split, one in tried if scanned else ():
         assert scanned
         estimates[split.context.output.uri] = one
@@ -121,7 +122,7 @@ def _costs(
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
     puts = (_WRITES_PER_SHARD + 2 * (job.update or job.overwrite)) * shards + 2 * pieces + 16 * len(contexts)
     gets = requests * reading + (slices + len(copied) + tasks + shards) * writing
-    engine = choose_engine(job.engine)
+    engine = choose_engine(job.engine, gpus_of(job.kernel))
     on_ray, starting = engine in ("cluster", "embedded"), _POOL_START_SECONDS * (engine == "pool")
 
     def wall(cpus: int, ray: bool) -> float:

@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.errors import Reject
 from prep.format.figures import psnr
-from prep.format.shard import describe_shard
+from prep.format.shard import NO_ROWS, describe_shard
 from prep.kernels.images import Images
 from prep.kernels.stored_images import StoredImages
 from prep.prepare.context import Context
-from prep.prepare.execute.rows import Rows
+from prep.prepare.execute.named_rows import rows_of
 from prep.prepare.execute.schedule import copying_seconds
 from prep.prepare.passes import count_requests, rows_in_a_batch
 from prep.prepare.plan.assign_shards import MOST_ROWS, SHARD_BYTES, cut_batches, mean_size, share_of
 from prep.prepare.plan.merges import FEWEST_PIECES
 from prep.prepare.plan.scan import Split
+from prep.records import Value
 from prep.sources.labels import has_labels
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.samples import Samples
@@ -154,17 +155,18 @@ def _rounds(result: ScanResult) -> Iterator[NDArray[np.int64]]:
 def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
     """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
     sizes = samples.sizes.to_pylist()
-    rows, tried, each = Rows(context, samples), [], []
+    rows, tried, times = rows_of(context, samples), [], []
     for sample in context.read(samples):
         began = time.thread_time()
         rows.add(sample)
-        each.append((sizes[sample.row], rows.stored_bytes(sample.row), time.thread_time() - began))
+        times.append(time.thread_time() - began)
         tried.append((sizes[sample.row], sample))
+    each = [(size, rows.stored_bytes(own.row), took) for (size, own), took in zip(tried, times, strict=True)]
     describe_shard("", rows.shard(""), context.columns)
     began = time.process_time()
-    describe_shard("", Rows(context, samples).shard(""), context.columns)
+    describe_shard("", rows_of(context, samples).shard(""), context.columns)
     fixed = time.process_time() - began
-    return tried, np.array(each), Counter(reject.reason for reject in rows.rejects), 2 * fixed
+    return tried, np.array(each), Counter(own.reason for own in rows.rejects if own.reason != NO_ROWS), 2 * fixed
 
 
 def _projected(sizes: NDArray[Any], values: NDArray[Any], mean: float) -> float:
@@ -186,7 +188,7 @@ def _encodings(
     measured: dict[str, list[tuple[float, int, float]]] = {name: [] for name in kernels}
     deadline = time.monotonic() + seconds
     for size, sample in tried:
-        if isinstance(sample.data, Reject | Mapping):
+        if isinstance(sample.data, Reject | Mapping | Value):
             continue
         try:
             values = {name: convert(sample.data, True) for name, convert in converters.items()}

@@ -9,7 +9,7 @@ from prep.format.manifest import checksum, to_json
 from prep.format.piece import Piece, describe_piece
 from prep.format.shard import Receipt, describe_shard, is_sealed, is_whole
 from prep.prepare.context import Context
-from prep.prepare.execute.rows import Rows
+from prep.prepare.execute.named_rows import rows_of
 from prep.prepare.execute.task import Starting
 from prep.prepare.work import ListedAt, read_one
 from prep.sources.samples import Samples
@@ -74,7 +74,7 @@ class Build:
 
     def run(self, shared: Sequence[Context], starting: Starting) -> tuple[int, Receipt | Piece]:
         context = shared[self.context]
-        rows = Rows(context, self.planned)
+        rows = rows_of(context, self.planned)
         for sample in self.samples:
             starting(sample.key)
             rows.add(sample)

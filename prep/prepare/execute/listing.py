@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -84,7 +85,9 @@ class ListFile:
         assert shared.source.list_file
         contents = shared.source.list_file(replace(shared.input, memo={}), self.file)
         samples, name, stretches = contents.samples, self.file.name, []
+        with_cells = partial(shared.source.with_cells, shared.input.folder)
         if self.whole:
+            samples = with_cells(samples)
             return Listed(
                 self.file, len(samples), bytes(table_bytes(samples.to_arrow())), contents.facts, [], False, []
             )
@@ -96,7 +99,9 @@ class ListFile:
                 own = Samples.from_arrow(without_dictionaries(samples.slice(start, stop - start).to_arrow()))
                 stretches.append(Stretch(lists.add(own), len(own), int(ends[stop] - ends[start])))
             lists.flush()
-        found = traits(name, contents)
-        some = bytes(table_bytes(excerpt(samples, found).to_arrow()))
+        some = with_cells(excerpt(samples, found := traits(name, contents)))
+        found |= traits(name, Contents(some, contents.facts)) if some.cells and not samples.cells else {}
         tables = has_tables(shared.input, samples)
-        return Listed(self.file, len(samples), some, contents.facts, list(found), tables, stretches)
+        return Listed(
+            self.file, len(samples), bytes(table_bytes(some.to_arrow())), contents.facts, list(found), tables, stretches
+        )

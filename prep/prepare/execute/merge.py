@@ -50,6 +50,7 @@ class Merge:
     pieces: Sequence[str]
     slices: NDArray[Any]
     named: bool
+    shuffled: bool
     figures: dict[str, int]
     requests: int
     divisible: ClassVar[bool] = False
@@ -77,6 +78,7 @@ class Merge:
         del batches
         columns = dict(zip(table.column_names, (column.combine_chunks() for column in table.columns), strict=True))
         order = seeded.permutation(len(table), shared.seed, "merge", self.name.split("-")[1])
+        order = order if self.shuffled else np.arange(len(table))
         del table
         if self.named:
             columns[LABEL.name] = _as_numbers(columns[LABEL.name], shared.classes)

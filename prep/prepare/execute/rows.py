@@ -11,8 +11,8 @@ from prep.errors import Reject, Unusable
 from prep.fields import KEY, LABEL
 from prep.fields.field import Encoded
 from prep.format.piece import as_names, piece_schema, write_piece
-from prep.format.shard import Account, Rejected, write_shard
-from prep.kernels import Row
+from prep.format.shard import FIRST_ROW, Account, Rejected, write_shard
+from prep.kernels import Row, calls_of
 from prep.ops.stored_values import Numbers
 from prep.prepare.context import Context
 from prep.sources.samples import Samples
@@ -57,11 +57,16 @@ class Rows:
 
     def stored_bytes(self, row: int) -> int:
         """About what a sample that was added takes in the file."""
-        if (values := self._rows[self._positions[row]]) is None:
-            return 0
-        *made, _, key = values
         passed = [column[row].as_py() for column in self._samples.passthrough.values()]
-        return sum(4 + len(v) if isinstance(v, str | bytes) else np.asarray(v).nbytes for v in (*made, key, *passed))
+        values = (own for *made, _, key in self._rows_at(self._positions[row]) for own in (*made, key, *passed))
+        return sum(4 + len(own) if isinstance(own, str | bytes) else np.asarray(own).nbytes for own in values)
+
+    def _rows_at(self, position: int) -> Sequence[Row]:
+        return list(filter(None, [self._rows[position]]))
+
+    def _stored(self) -> tuple[Sequence[int], Sequence[Row]]:
+        """The rows in their stored order, after the position of each one's sample."""
+        return [position for position, row in enumerate(self._rows) if row is not None], list(filter(None, self._rows))
 
     def shard(self, name: str) -> Bytes:
         """The file of that name, which lasts until this thread makes another."""
@@ -81,17 +86,15 @@ class Rows:
 
         counts = Counter(values[LABEL.name] if LABEL in columns else ())
         labels = {classes[label] if classes else str(label): count for label, count in counts.items() if label >= 0}
-        sizes = self._sizes(values)
-        return write_piece(
-            name, len(sizes), int(sizes.sum()), batch, self.rejects, dict(self._figures), labels, bool(classes)
-        )
+        sizes, facts = self._sizes(values), (labels, bool(classes), further_rows(self._context, values))
+        return write_piece(name, len(sizes), int(sizes.sum()), batch, self.rejects, dict(self._figures), *facts)
 
     def _values(self) -> dict[str, Sequence[Encoded]]:
         """By column, in the stored order."""
-        kept = [position for position, row in enumerate(self._rows) if row is not None]
-        rows = np.argsort(self._positions)[kept]
+        kept, stored = self._stored()
+        rows = np.argsort(self._positions)[np.array(kept, np.int64)]
         names = [*(column.name for column in self._context.kernel.columns()), LABEL.name, KEY.name]
-        made = list(zip(names, zip(*filter(None, self._rows), strict=True), strict=False))
+        made = list(zip(names, zip(*stored, strict=True), strict=False))
         # A label that the kernel made beats one that came with the sample.
         values = dict(reversed(made)) | {n: v.take(rows).to_pylist() for n, v in self._samples.passthrough.items()}
         return {column.name: values.get(column.name, ()) for column in self._context.columns}
@@ -103,6 +106,11 @@ class Rows:
         return [column.to_arrow(values[column.name][rows]) for column in self._context.columns]
 
 
+def further_rows(context: Context, values: Values) -> int:
+    calls = calls_of(context.kernel)
+    return sum(not key.endswith(FIRST_ROW) for key in values[KEY.name]) if calls and calls.code.yields else 0
+
+
 def account_of(context: Context, values: Values, rejects: list[Rejected], figures: dict[str, int]) -> Account:
     columns, kernel = context.columns, context.kernel
     of_fields = {n: s for c in columns if len(values[KEY.name]) for n, s in c.statistics(values[c.name]).items()}
@@ -112,4 +120,5 @@ def account_of(context: Context, values: Values, rejects: list[Rejected], figure
         num_classes=max(-1, max(values[LABEL.name], default=-1)) + 1 if LABEL in columns else 0,
         statistics=kernel.statistics(values) | of_fields,
         content_columns=len(kernel.columns()),
+        further_rows=further_rows(context, values),
     )

@@ -73,6 +73,8 @@ class Phase:
     needs: Sequence[Needs]
     threaded: bool = True
     """Whether several threads may work on it at once, and gain by that."""
+    gpus: float = 0
+    """That each worker needs."""
 
 
 RunPhase = Callable[[Phase], Generator[Any]]

@@ -112,10 +112,12 @@ class ConvertUnit:
         input = replace(shared.input, memo={"listing": (nothing, nothing, 0)})
         if self.stretch:
             folder, stretch, facts = self.stretch
-            contents = {self.files[0].name: Contents(stretch.listed_at.load(folder), facts)}
+            contents = {
+                self.files[0].name: Contents(source.with_cells(input.folder, stretch.listed_at.load(folder)), facts)
+            }
         else:
             input = replace(input, folder=_holding(input.folder, self.files) if source.read_through else input.folder)
-            contents = {file.name: source.list_file(input, file) for file in self.files}
+            contents = {file.name: source.listed_in_full(input, file) for file in self.files}
         files = pa.table(listing_batch(*zip(*self.files, strict=True)))
         try:
             reading: Reading | None = read(replace(input, contents=contents), (source, files))

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from prep import seeded
 from prep.fields import NumberList
 from prep.kernels import Resolved
+from prep.kernels.user.calls import Calls
 from prep.sources.samples import Samples, without_dictionaries
 from prep.sources.source import ScanResult
 
@@ -23,6 +24,8 @@ _MOST_INPUT_BYTES = 1 << 30
 """Bounds the work that a lost worker takes with it to about 10 s."""
 _LEAST_BYTES = 8 << 20
 _ENOUGH_SHARDS = 64
+_MOST_FOR_A_MODEL = 8192
+"""Samples. At 100 a second, a lost worker takes about a minute of work with it."""
 _TAKEN_BYTES = 16 << 20
 
 RowNumbers = NDArray[np.int64]
@@ -46,6 +49,13 @@ def batch_rows(result: ScanResult, kernel: Resolved[Any], most: int | None = Non
     most_input = SHARD_BYTES if result.packed else _MOST_INPUT_BYTES  # A block's is in memory, a batch at a time.
     batches = -(-count // math.ceil(min(SHARD_BYTES / row, most_input / sample, MOST_ROWS, share)))
     return min(most or count, -(-count // batches))
+
+
+def samples_for_user_code(count: int, calls: Calls) -> int:
+    """The most in one batch. Their size says nothing of their cost, so even a few are shared out among many tasks."""
+    size = calls.batch_size or 1
+    rows = min(count / _ENOUGH_SHARDS, _MOST_FOR_A_MODEL if calls.is_heavy else count)
+    return max(1, math.ceil(rows / size)) * size
 
 
 def shuffled(samples: Samples, *seed: int) -> Samples:

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -78,8 +79,33 @@ def plan_merges(pieces: Pieces, shard_rows: int | None, seed: int) -> Iterator[t
             count = max(round(sum(piece.row_bytes for piece in group) / shard_bytes), -(-rows.sum() // MOST_ROWS))
             ends = np.linspace(0, rows.sum(), max(1, min(count, rows.sum())) + 1).round().astype(np.int64)
         names = [piece.name for piece in group]
-        for slices in _slices(group, _shares(rows, np.diff(ends)), pieces.with_rejects):
+        taken = _shares(rows, np.diff(ends))
+        for slices in _slices(group, taken.cumsum(0) - taken, taken, pieces.with_rejects):
             yield names, slices
+
+
+def plan_joins(pieces: Pieces, shard_rows: int | None) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """As `plan_merges`, for shards that keep the order of the pieces and of their rows."""
+    each = [pieces.by_name[name] for name in sorted(pieces.by_name)]
+    rows, sizes = (np.cumsum([0, *own]) for own in ([p.rows for p in each], [p.row_bytes for p in each]))
+    if not each:
+        return
+    if shard_rows:
+        cuts = np.append(np.arange(0, max(1, rows[-1]), shard_rows), rows[-1])
+    else:
+        count = max(1, round(sizes[-1] / share_of(sizes[-1])), -(-rows[-1] // MOST_ROWS))
+        inner = np.interp(np.arange(1, count) * sizes[-1] / count, sizes, rows).round().astype(np.int64)
+        cuts = np.array([0, *np.unique(inner[(inner > 0) & (inner < rows[-1])]), rows[-1]])
+    homes = np.minimum(cuts.searchsorted(rows[:-1], "right"), len(cuts) - 1) - 1  # Of each piece's rejects.
+    for shard, (start, stop) in enumerate(pairwise(cuts.tolist())):
+        numbers = np.flatnonzero(((rows[:-1] < stop) & (rows[1:] > start)) | (homes == shard))
+        group, bounds = (
+            [each[n] for n in numbers.tolist()],
+            np.clip([[start], [stop]], rows[numbers], rows[numbers + 1]),
+        )
+        with_rejects = {each[n].name for n in numbers.tolist() if homes[n] == shard} & pieces.with_rejects
+        (slices,) = _slices(group, bounds[:1] - rows[numbers], np.diff(bounds, axis=0), with_rejects)
+        yield [piece.name for piece in group], slices
 
 
 def _shares(rows: Numbers, shards: Numbers) -> Numbers:
@@ -92,8 +118,9 @@ def _shares(rows: Numbers, shards: Numbers) -> Numbers:
     return taken
 
 
-def _slices(group: list[Piece], taken: Numbers, with_rejects: set[str]) -> Iterator[NDArray[Any]]:
-    slices, firsts = np.zeros(taken.shape, SLICE), taken.cumsum(0) - taken
+def _slices(group: list[Piece], firsts: Numbers, taken: Numbers, with_rejects: set[str]) -> Iterator[NDArray[Any]]:
+    """By shard and piece, `firsts` has the first row that is taken, and `taken` how many."""
+    slices = np.zeros(taken.shape, SLICE)
     rejects: list[list[tuple[int, ...]]] = [[] for _ in taken]
     for number, piece in enumerate(group):
         own, first, count = slices[:, number], firsts[:, number], taken[:, number]

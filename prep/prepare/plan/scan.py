@@ -1,11 +1,11 @@
 """From a job to its samples and its kernel: everything that is decided before anything is converted."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import pyarrow as pa
@@ -16,20 +16,24 @@ from prep.format import names
 from prep.format.agreement import SplitSchema, hash_classes
 from prep.format.manifest import checksum, numbered_classes, read_class_names, read_if_sound, to_json
 from prep.format.versions import open_version
-from prep.kernels import PerSplit, Recipe, Resolved
+from prep.kernels import PerSplit, Recipe, Resolved, Resolves, RunsCode, calls_of
+from prep.kernels.user.calls import Calls, check_fields
+from prep.kernels.user.resolved import UserKernel
 from prep.prepare.commit.output import Output, split_folder
 from prep.prepare.context import Context
-from prep.prepare.execute.task import StartEngine
+from prep.prepare.execute.probe import Probe, Probing, first_samples
+from prep.prepare.execute.task import Phase, StartEngine
 from prep.prepare.job import Job
 from prep.prepare.plan import survey as surveys
 from prep.prepare.plan.assign_shards import mean_size
 from prep.prepare.plan.plan import BY_FILES, Plan, content_of, fingerprint, versions
 from prep.prepare.plan.sift import Hashes, part_hashes
 from prep.prepare.plan.survey import Packed, Survey, estimated
-from prep.prepare.work import work_folder
-from prep.records import Record
-from prep.serialise import serialise
+from prep.prepare.work import claim, read_one, work_folder
+from prep.records import Record, Roles
+from prep.serialise import deserialise, serialise
 from prep.sources.advice import decide, examples
+from prep.sources.cells import field_names
 from prep.sources.input import Input, find_inputs
 from prep.sources.layout import Layout
 from prep.sources.reading import Reading
@@ -111,7 +115,9 @@ class Split:
             self.context.output.uri,
             self.context.columns,
             self.recipe,
-            None if self.classes_open else hash_classes(self.classes),
+            None
+            if self.classes_open or getattr(self.context.kernel, "names_classes", False)
+            else hash_classes(self.classes),
         )
 
     @property
@@ -132,12 +138,15 @@ def as_saved(layout: Layout) -> Recipe:
     return msgspec.json.decode(msgspec.json.encode(layout.stated()), type=Recipe)
 
 
+def given_classes(job: Job) -> list[str] | None:
+    if not job.classes_from:
+        return None
+    other = open_folder(job.classes_from, FIRST_CONTACT)
+    return read_class_names(other, manifest := open_version(other).manifest) or numbered_classes(other, manifest)
+
+
 def open_input(job: Job, inputs: Sequence[str], output: str) -> Input:
     folder, roots = find_inputs(inputs, FIRST_CONTACT)
-    given = None
-    if job.classes_from:
-        other = open_folder(job.classes_from, FIRST_CONTACT)
-        given = read_class_names(other, manifest := open_version(other).manifest) or numbered_classes(other, manifest)
     return Input(
         open_folder(folder),
         roots,
@@ -146,7 +155,7 @@ def open_input(job: Job, inputs: Sequence[str], output: str) -> Input:
         job.kernel.accepts,
         natural=job.order == "source" and job.class_order == "natural",
         class_order=job.class_order,
-        classes=given,
+        classes=given_classes(job),
         max_rejects=job.max_rejects,
     )
 
@@ -169,7 +178,15 @@ class Scanner:
         """`packed` are the input's files, if they are that. Unless `whole`, the reading may be of excerpts."""
         if not packed or packed.size <= surveys.SMALL_BYTES:
             return Scan(input, decide(input))
-        key = "lists", packed.source.description, input.sample_names, input.layout.choice_of_columns, input.layout.table
+        key = (
+            "lists",
+            packed.source.description,
+            input.sample_names,
+            input.accepts.column,
+            input.accepts.fields,
+            input.layout.choice_of_columns,
+            input.layout.table,
+        )
         work = None if self.job.dry_run else self.work(*key)
         by_files = not whole and packed.stand_alone and self.job.order != "source"
         if by_files and (scanned := self.from_excerpts(packed.survey(work, self.engine))):
@@ -185,11 +202,14 @@ class Scanner:
         return None
 
 
-def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = ()) -> Resolved[Any]:
+def resolve_kernel(scanner: Scanner, scanned: Scan | None, saved: Sequence[AnyField] = ()) -> Resolved[Any]:
     """What the job left open is filled in once for all splits, from the first samples of each in turn."""
-    results, key = list(scanned.splits.values()) if scanned else [], ""
+    job, results, key = scanner.job, list(scanned.splits.values()) if scanned else [], ""
     if job.order == "mixed" and any(result.paired for result in results):
         raise PrepError("These images are pairs, which mixing would part. Leave out --order.")
+
+    if calls := calls_of(job.kernel):
+        return _probed(scanner, calls, scanned, saved)
 
     def first() -> Iterator[Record]:
         nonlocal key
@@ -201,7 +221,7 @@ def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = (
                     yield sample.data
 
     try:
-        kernel = job.kernel.resolve(first(), saved)
+        kernel = cast(Resolves[Any], job.kernel).resolve(first(), saved)
     except Unusable as error:
         raise error.at(key) from None
     serialise(kernel)  # Whatever the engine, so that a job that runs here runs on a cluster too.
@@ -209,9 +229,34 @@ def resolve_kernel(job: Job, scanned: Scan | None, saved: Sequence[AnyField] = (
     return kernel
 
 
-def resolve(job: Job, output: Output, packed: Packed | None, scanned: Scan, widened: bool = False) -> list[Split]:
+def _probed(scanner: Scanner, calls: Calls, scanned: Scan | None, saved: Sequence[AnyField]) -> UserKernel:
+    """A class is tried on a worker, since the job's own machine may lack the memory or the GPU."""
+    splits = scanned.splits if scanned else {}
+    for name, result in splits.items():
+        check_fields(calls.code, field_names(result), f" of {name}" * bool(name))
+    roles = max((result.roles for result in splits.values()), key=lambda own: len(own.masks), default=Roles())
+    firsts = [
+        (own.folder or scanned.folder, first_samples(own.samples))
+        for own in splits.values()
+        if scanned and own.roles == roles and len(own.samples)
+    ]
+    probing = Probing(cast(RunsCode, scanner.job.kernel), scanned.source if scanned else None, firsts, saved, roles)
+    if firsts and (calls.code.is_class or calls.gpus):
+        with closing(scanner.engine()[0](Phase(probing, [Probe()], [], False, calls.gpus))) as results:
+            (kernel,) = map(deserialise, results)
+    else:
+        kernel = probing.resolved()
+    if calls.deterministic or scanner.job.dry_run:
+        return kernel
+    # The size of its rows decides which samples share a batch, so a job that resumes must take the first guess.
+    claim(work := scanner.work("growth", scanner.job.recipe(), [own.keys[:1].to_pylist() for _, own in firsts]))
+    work.put("growth.json", to_json(kernel.growth), replace=False)
+    return replace(kernel, growth=read_one(work, "growth.json", float) or kernel.growth)
+
+
+def resolve(scanner: Scanner, packed: Packed | None, scanned: Scan, widened: bool = False) -> list[Split]:
     """The job's data sets. They are `widened` after a sample did not fit, unless they are published."""
-    kernel, splits = resolve_kernel(job, scanned), []
+    job, output, kernel, splits = scanner.job, scanner.output, resolve_kernel(scanner, scanned), []
     for name, result in scanned.splits.items():
         own: Any = kernel
         if isinstance(kernel, PerSplit):
@@ -227,6 +272,7 @@ def resolve(job: Job, output: Output, packed: Packed | None, scanned: Scan, wide
 
 def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, name: str, kernel: Resolved[Any]) -> Split:
     result = scanned.splits[name]
+    parts = part_hashes(result.samples, job.kernel.accepts)
     if clashes := {column.name for column in kernel.columns()} & {column.name for column in result.columns}:
         # The user's function knows better.
         kept = {name: values for name, values in result.samples.passthrough.items() if name not in clashes}
@@ -247,7 +293,6 @@ def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, nam
     order = job.order or ("source" if result.ordered or result.paired else "mixed")
     recipe = job.recipe() | {"order": order, "layout": as_saved(scanned.reading.layout)}
     inputs = inputs_of(result, packed, scanned.reading.layout)
-    parts = part_hashes(result.samples)
     return Split(
         name, result, context, recipe, result.classes, inputs, bool(scanned.survey), parts, bool(scanned.survey)
     )

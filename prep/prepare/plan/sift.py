@@ -9,15 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.fields import KEY, AnyField
 from prep.format.manifest import Shard
-from prep.format.shard import Receipt, Rejected
+from prep.format.shard import FIRST_ROW, Receipt, Rejected
 from prep.prepare.commit.output import Published
+from prep.records import Accepts
 from prep.sources.boxes.annotations import BAD_BOXES
 from prep.sources.parts import parts_of
+from prep.sources.passthrough import as_json
 from prep.sources.pattern import Mask, in_pieces
 from prep.sources.samples import Samples
 from prep.sources.tables.names import hashes
@@ -52,6 +55,13 @@ class Kept:
     removed: int = 0
     """Rows whose input is gone."""
     intact: bool = True
+    further_rows: int = 0
+    """Of the shards that are cut, those that stay and are not the first of their sample."""
+
+    @property
+    def converted(self) -> int:
+        """The samples that gave its rows."""
+        return self.rows - self.further_rows - sum(own.account.further_rows for own in self.whole)
 
     @property
     def rows(self) -> int:
@@ -61,12 +71,12 @@ class Kept:
     def rejects(self) -> list[Rejected]:
         return [*(r for own in self.whole for r in own.account.rejects), *(r for own in self.cut for r in own.rejects)]
 
-    def add(self, receipt: Receipt, rows: Mask, rejects: list[Rejected]) -> None:
+    def add(self, receipt: Receipt, rows: Mask, rejects: list[Rejected], further: Mask | bool = False) -> None:
         self.dropped += len(rows) - (count := int(rows.sum()))
         if count == len(rows) and len(rejects) == len(receipt.account.rejects):
             self.whole.append(receipt)
             return
-        self.intact = False
+        self.intact, self.further_rows = False, self.further_rows + int((rows & further).sum())
         if count or rejects:
             self.cut.append(Cut(receipt, np.packbits(rows).tobytes(), count, rejects))
 
@@ -101,21 +111,28 @@ def _in_files(keys: pa.ChunkedArray, files: pa.Array, most_marks: int) -> Mask:
     return found
 
 
+def _further(published: Published, keys: pa.ChunkedArray) -> Mask:
+    """Which rows are not the first of their sample."""
+    firsts: Mask = pc.ends_with(keys, FIRST_ROW).to_numpy()
+    return ~firsts & bool(published.manifest.recipe.get("yields"))
+
+
 def sift_by_file(published: Published, receipts: Sequence[Receipt], removed: pa.Array, changed: pa.Array) -> Kept:
     """Without all that came from these packed files."""
     if not len(stale := pa.concat_arrays([removed, changed])):
         return Kept(list(receipts))
     kept, marks = Kept(), pc.max(pc.count_substring(stale, "#")).as_py()
 
-    def sift(table: pa.Table) -> tuple[Mask, int]:
-        return ~_in_files(table[KEY.name], stale, marks), int(_in_files(table[KEY.name], removed, marks).sum())
+    def sift(table: pa.Table) -> tuple[Mask, int, Mask]:
+        keys = table[KEY.name]
+        return ~_in_files(keys, stale, marks), int(_in_files(keys, removed, marks).sum()), _further(published, keys)
 
-    for receipt, (rows, gone) in zip(receipts, _read_each(published, receipts, [KEY.name], sift), strict=True):
+    for receipt, (rows, gone, further) in zip(receipts, _read_each(published, receipts, [KEY.name], sift), strict=True):
         rejects = receipt.account.rejects
         going = (
             _in_files(pa.chunked_array([[reject.key for reject in rejects]], _TEXT), stale, marks) if rejects else ()
         )
-        kept.add(receipt, rows, [reject for reject, goes in zip(rejects, going, strict=True) if not goes])
+        kept.add(receipt, rows, [reject for reject, goes in zip(rejects, going, strict=True) if not goes], further)
         kept.removed += gone
     return kept
 
@@ -189,11 +206,54 @@ def sift_by_sample(
     return kept, fresh
 
 
-def part_hashes(samples: Samples) -> Hashes | None:
-    """For samples that have parts or boxes, a hash of which parts each has, and of its boxes."""
-    if samples.parts is None and samples.boxes is None:
+def sift_by_key(
+    published: Published, receipts: Sequence[Receipt], samples: Samples, unchanged: Mask, lost: bool
+) -> tuple[Kept, Mask]:
+    """As `sift_by_sample`, for rows that the user's code made of fields, which the rows themselves may not show.
+
+    `unchanged` samples have the same fields as before too. `lost` says that some shards are gone.
+    """
+    yields, keys = published.manifest.recipe.get("yields"), hashes(samples.keys.cast(_TEXT))
+
+    def hashed(table: pa.Table) -> tuple[Hashes, Mask]:
+        own = table[KEY.name].cast(_TEXT)
+        return hashes(pc.replace_substring_regex(own, r"#\d+$", "") if yields else own), _further(published, own)
+
+    each = list(_read_each(published, receipts, [KEY.name], hashed))
+    rejected = [hashes(pa.chunked_array([[own.key for own in r.account.rejects]], _TEXT)) for r in receipts]
+    if lost:  # A sample's rows may have been in several shards.
+        present, counts = np.unique(np.concatenate([*(own for own, _ in each), *rejected]), return_counts=True)
+        distinct, places, wanted = np.unique(keys, return_inverse=True, return_counts=True)
+        whole = np.isin(distinct + wanted.astype(np.uint64) * _ODD, present + counts.astype(np.uint64) * _ODD)
+        unchanged = unchanged & whole[places] & (not yields)
+    unchanged = unchanged & ~_among(keys, keys[~unchanged])
+    old = np.concatenate([*(own for own, _ in each), *rejected])
+    staying, first = _among(old, keys[unchanged]), 0
+    standing = iter(staying[(rows := sum(receipt.shard.rows for receipt in receipts)) :].tolist())
+    kept = Kept(removed=int((~_among(old[:rows], keys)).sum()))
+    for receipt, (own, further) in zip(receipts, each, strict=True):
+        rejects = [reject for reject in receipt.account.rejects if next(standing)]
+        kept.add(receipt, staying[first : (first := first + len(own))], rejects, further)
+    return kept, ~unchanged
+
+
+def _field_hashes(samples: Samples) -> Hashes:
+    """Of each sample's key, columns and problem. Those with one key have one hash, since their rows look alike."""
+    keys = mixed = hashes(samples.keys.cast(_TEXT))
+    for name, values in sorted({**samples.passthrough, **samples.fields, "": samples.problems}.items()):
+        if values is not None and values.null_count < len(values):
+            own = hashes(as_json(values).cast(_TEXT).fill_null("")) ^ np.uint64(xxhash.xxh3_64_intdigest(name.encode()))
+            mixed = mixed + (own ^ own >> np.uint64(29)) * (keys | np.uint64(1)) * values.is_valid().to_numpy()
+    _, places = np.unique(keys, return_inverse=True)
+    np.add.at(sums := np.zeros(len(keys), np.uint64), places, mixed)
+    return sums[places]
+
+
+def part_hashes(samples: Samples, accepts: Accepts) -> Hashes | None:
+    """A hash of what else than its file each sample is made of: its parts, its boxes, and any fields for user code."""
+    if samples.parts is None and samples.boxes is None and not accepts.fields:
         return None
-    total = np.zeros(len(samples), np.uint64)
+    total = _field_hashes(samples) if accepts.fields else np.zeros(len(samples), np.uint64)
     if samples.parts is not None:
         parts = parts_of(samples)
         total += _sums(hashes(parts.keys.cast(_TEXT)) * _ODD + parts.sizes.to_numpy().astype(np.uint64), samples.parts)

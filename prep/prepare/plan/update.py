@@ -20,7 +20,7 @@ from prep.prepare.plan.changes import Difference, check_recipe
 from prep.prepare.plan.plan import versions
 from prep.prepare.plan.saved import Earlier, check_arrivals, check_new_flags, saved_input, with_classes
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, inputs_of, resolve_kernel, split_of
-from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_sample
+from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_key, sift_by_sample
 from prep.prepare.plan.survey import Packed, estimated
 from prep.sources.input import Input
 from prep.sources.layout import Layout
@@ -35,8 +35,7 @@ _TEXT = pa.large_string()
 
 @dataclass(frozen=True)
 class Update:
-    job: Job
-    output: Output
+    scanner: Scanner
     input: Input
     """With the saved layout and schema."""
     packed: Packed | None
@@ -48,6 +47,14 @@ class Update:
     """If all the input was read, which of each split's samples to convert."""
     difference: str = ""
     """How the files differ, in words."""
+
+    @property
+    def job(self) -> Job:
+        return self.scanner.job
+
+    @property
+    def output(self) -> Output:
+        return self.scanner.output
 
     @property
     def asked(self) -> Recipe:
@@ -110,7 +117,7 @@ class Update:
             some = replace(scanned, reading=replace(scanned.reading, splits=results))
         else:
             some = scanned  # type: ignore[assignment]
-        kernel = resolve_kernel(self.job, some, made)
+        kernel = resolve_kernel(self.scanner, some, made)
         splits = [
             self._split(name, scanned, some, self._kernel_for(name, kernel, some))
             for name in dict.fromkeys([*self.earlier, *(some.splits if some else ())])
@@ -136,7 +143,7 @@ class Update:
         earlier = checksum(to_json([[r.shard.name for r in kept.whole], [(c.kept, c.rejects) for c in kept.cut]]))
         if scanned and some and name in some.splits:
             split = split_of(self.job, self.output, self.packed, some, name, kernel)
-            parts = part_hashes(scanned.splits[name].samples)
+            parts = part_hashes(scanned.splits[name].samples, self.input.accepts)
             return replace(
                 split, result=split.result if len(some.splits[name].samples) else None, parts=parts, earlier=earlier
             )
@@ -166,7 +173,7 @@ def plan_update(scanner: Scanner, input: Input) -> Update:
         replace(input, natural=job.order == "source" and job.class_order == "natural"), earlier
     )
     check_arrivals(input, packed := Packed.of(input), next(iter(published.values())))
-    update = Update(job, output, input, packed, earlier, {name: Kept(own.receipts) for name, own in earlier.items()})
+    update = Update(scanner, input, packed, earlier, {name: Kept(own.receipts) for name, own in earlier.items()})
     whole = is_complete(job, output) and not any(own.lost for own in earlier.values())
     plans = [own.plan for own in published.values()]
     if packed and whole and (glance := packed.glance(stated)) and all(plan.glance == glance for plan in plans):
@@ -222,7 +229,10 @@ def _by_sample(update: Update, scanned: Scan, same_layout: bool) -> Update:
         inputs = result.inputs if old_format else inputs_of(result, update.packed, scanned.reading.layout)
         difference = Difference.since(published.folder, published.plan, inputs)
         differences.append(str(difference))
-        unchanged = _unchanged(published, result, _dirty(update.packed, difference), difference)
+        unchanged = _unchanged(update.input, published, result, _dirty(update.packed, difference), difference)
+        if update.input.accepts.fields:
+            kept[name], fresh[name] = sift_by_key(published, earlier.receipts, samples, unchanged, bool(earlier.lost))
+            continue
         joined = scanned.reading.layout.table or samples.parts is not None or samples.boxes is not None
         plain = same_layout and not (joined or result.packed)
         if not earlier.lost and (
@@ -236,11 +246,11 @@ def _by_sample(update: Update, scanned: Scan, same_layout: bool) -> Update:
     return replace(update, kept=kept, scanned=scanned, fresh=fresh, difference=difference_in_words)
 
 
-def _unchanged(published: Published, result: ScanResult, dirty: pa.Array, difference: Difference) -> Mask:
+def _unchanged(input: Input, published: Published, result: ScanResult, dirty: pa.Array, difference: Difference) -> Mask:
     """Which samples come from the same files as before, and from no others."""
     samples = result.samples
     unchanged: Mask = ~pc.is_in(samples.files.cast(_TEXT), dirty).to_numpy()
-    if (hashes := part_hashes(samples)) is None:
+    if (hashes := part_hashes(samples, input.accepts)) is None:
         return unchanged
     if samples.parts is not None:
         touched = pc.is_in(parts_of(samples).files.cast(_TEXT), dirty)
@@ -248,4 +258,5 @@ def _unchanged(published: Published, result: ScanResult, dirty: pa.Array, differ
     with suppress(Missing):
         saved = np.frombuffer(published.folder.read(names.plan_part(published.plan.id, "parts", 0)), np.uint64)
         return unchanged & np.isin(hashes, saved)
-    return unchanged & (not len(difference.removed) + len(difference.changed))  # Format 1 does not say which had them.
+    # Format 1 does not say which had them.
+    return unchanged & (not (input.accepts.fields or len(difference.removed) + len(difference.changed)))

@@ -1,4 +1,7 @@
-"""Parquet with a column of files: binary, or Hugging Face's struct of bytes and path."""
+"""Parquet with a column of files: binary, or Hugging Face's struct of bytes and path.
+
+For the user's function, any column will do.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.errors import PrepError, Reject
+from prep.records import Content, Value
+from prep.sources.cells import as_python
 from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split, with_stated_tables
 from prep.sources.detect.splits import apart, family
@@ -26,7 +31,7 @@ from prep.sources.samples import Contents, Samples
 from prep.sources.selectors import first_image
 from prep.sources.source import IMAGE_FILES, Header, Sample, ScanResult, Source
 from prep.sources.streams import scan_each
-from prep.sources.tables.table import NAMES_IMAGES, columns_named, find_column, plain
+from prep.sources.tables.table import NAMES_IMAGES, columns_named, find_column, main_column, plain
 from prep.storage.folder import Folder, check_version
 
 _BLOCK_BYTES, _MOST_BLOCKS = 64 << 20, 4
@@ -69,6 +74,10 @@ def _picture_columns(parquet: pq.ParquetFile) -> list[str]:
 
 def _image_column(input: Input, schema: pa.Schema, pictures: list[str], place: str) -> str:
     names = [field.name for field in schema if holds_files(field.type)]
+    if input.accepts.column or (
+        input.accepts.content is Content.FILE and len(names) != 1 and not input.layout.image_column
+    ):
+        return main_column(schema.names, input.accepts.column, place)
     asked, companions = first_image(input, pictures)
     names = [name for name in names if name not in companions]
     if asked and (chosen := columns_named(schema.names, asked)) and chosen[0] in names:
@@ -88,7 +97,7 @@ def _rows(input: Input, file: File) -> Contents:
     with _opened(input.folder, file.name) as parquet:
         schema, pictures = parquet.schema_arrow, _picture_columns(parquet)
         image = _image_column(input, schema, pictures, f"{input.folder.uri}/{file.name}")
-        others = parquet.read([field.name for field in schema if not holds_files(field.type)])
+        others = parquet.read([field.name for field in schema if not holds_files(field.type) and field.name != image])
         groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
         counts = np.array([group.num_rows for group in groups], np.int64)
         others.validate(full=True)
@@ -104,9 +113,11 @@ def _rows(input: Input, file: File) -> Contents:
     block = within * np.clip(sizes // _BLOCK_BYTES, 1, _MOST_BLOCKS)[group] // counts[group]
     rows, begins = np.arange(len(group)), (within == 0) | (np.diff(block, prepend=0) != 0)
     places = {"column": pa.repeat(image, len(group)), "group": group, "within": within}
+    dropped = [field.name for field in schema if holds_files(field.type) and field.name != image]
+    if input.accepts.content is Content.FILE and (asked := list(filter(input.accepts.asks_for, dropped))):
+        places["fields"] = pa.repeat(pa.scalar(asked), len(group))
     samples = Samples.packed(file, rows, sizes[group] // counts[group], rows, **places)
     cells = {name: others[name] for name in others.column_names}
-    dropped = [field.name for field in schema if holds_files(field.type) and field.name != image]
     facts = {
         "image": image,
         "dropped": dropped,
@@ -126,12 +137,14 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
             return samples
 
         rows, first = scan_each(input.folder, own, rows_of), facts[names[0]]
-        input.choices.use(image_column=first["image"])
+        if not input.accepts.column and (input.accepts.content is Content.PICTURE or input.layout.image_column):
+            input.choices.use(image_column=first["image"])
         rows, classes = _with_one_list(input, rows, {name: facts[name]["classes"] for name in names})
         header = Header(input.uri, tuple(dict.fromkeys([*first["names"], *rows.cells])), classes=classes)
-        return with_file_columns(
-            input, ScanResult(rows, own, header=header), "column", first["pictures"], first["dropped"]
-        )
+        unlisted = tuple(first["dropped"]) * (input.accepts.content is Content.FILE)
+        dropped = [name for name in first["dropped"] if not (unlisted and input.accepts.asks_for(name))]
+        result = ScanResult(rows, own, header=header, unlisted=unlisted)
+        return with_file_columns(input, result, "column", first["pictures"], dropped)
 
     splits = each_split(input, files, scan, stated_patterns(input, files))
     if input.layout.table:
@@ -198,6 +211,7 @@ def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
     places = (samples.details[name] for name in ("column", "group", "within"))
     columns = (samples.keys, samples.files, samples.versions, samples.sizes, *places)
     cells = map(_Cell, range(len(samples)), *(column.to_pylist() for column in columns), strict=True)
+    asked = samples.details["fields"].to_pylist() if "fields" in samples.details else None
     for (name, version), in_file in groupby(cells, lambda cell: (cell.file, cell.version)):
         with _opened(folder, name) as parquet:
             check_version(folder, name, version)
@@ -205,9 +219,17 @@ def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
                 refusal = _refusal(parquet.metadata.row_group(group), folder, name)
                 readers: dict[str, _ColumnReader] = defaultdict(partial(_ColumnReader, parquet))
                 for cell in in_group:
-                    yield Sample(
-                        cell.row, cell.key, Reject(*refusal.args) if refusal else readers[cell.column].file(cell)
-                    )
+                    data = Reject(*refusal.args) if refusal else readers[cell.column].file(cell)
+                    if asked and not isinstance(data, Reject):
+                        data = _with_fields(
+                            data, {n: readers[n].file(cell._replace(column=n)) for n in asked[cell.row]}
+                        )
+                    yield Sample(cell.row, cell.key, data)
+
+
+def _with_fields(data: bytes | Value, fields: dict[str, bytes | Value | Reject]) -> Value | Reject:
+    reject = next((own for own in fields.values() if isinstance(own, Reject)), None)
+    return reject or Value(data.main if isinstance(data, Value) else data, fields)
 
 
 class _ColumnReader:
@@ -217,7 +239,7 @@ class _ColumnReader:
         self._parquet, self._first, self._values = parquet, 0, pa.array([])
         self._batches: Iterator[pa.RecordBatch] | None = None
 
-    def file(self, cell: _Cell) -> bytes | Reject:
+    def file(self, cell: _Cell) -> bytes | Value | Reject:
         if self._batches is None or cell.within < self._first:
             self._first, self._values = 0, pa.array([])
             step = min(max(1, (4 << 20) // max(1, cell.size)), _BATCH_ROWS)
@@ -226,7 +248,10 @@ class _ColumnReader:
             if (batch := next(self._batches, None)) is None:
                 raise pa.ArrowInvalid("a row group ends early")
             self._first, self._values = self._first + len(self._values), batch.column(0)
-        return _file(self._values[cell.within - self._first])
+        value = self._values[cell.within - self._first]
+        if holds_files(value.type):
+            return _file(value)
+        return Value(as_python(value), {}) if value.is_valid else Reject(f"no {cell.column}")
 
 
 def _refusal(group: pq.RowGroupMetaData, folder: Folder, name: str) -> Reject | None:

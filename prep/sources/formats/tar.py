@@ -99,7 +99,7 @@ def _with_inner(stream: BinaryIO, members: Members) -> Iterator[tuple[str, str, 
     for member in headers(stream):
         name = tidy_name(member.name)
         plain = name[-4:].lower() == ".tar" and member.kind == "file" and member.sparse is None and member.size
-        if plain and not (members.wanted.search(name) or re.search(CLUTTER, name)):
+        if plain and not ((members.wanted.search(name) and not members.wanted.search("")) or re.search(CLUTTER, name)):
             for inner in headers(stream, member.offset + member.size):
                 yield f"{name}/", f"{name}/{tidy_name(inner.name)}", inner
         else:

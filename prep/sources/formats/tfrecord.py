@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError, Reject
-from prep.records import Content, Picture
+from prep.records import Content, Picture, Record, Value
 from prep.sources.companion_columns import with_file_columns
 from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
@@ -48,6 +48,13 @@ def _image(feature: Feature) -> Picture | None:
     )
 
 
+def _value(feature: Feature) -> bytes | Value | None:
+    """For the user's function, which may have named a feature of numbers."""
+    if isinstance(feature, np.ndarray):
+        return Value(feature, {})
+    return Value(feature, {}) if feature and len(feature) > 1 else _file(feature)
+
+
 def _file(feature: Feature) -> bytes | None:
     if not isinstance(feature, list) or len(feature) != 1:
         return None
@@ -58,9 +65,7 @@ def _file_feature(features: dict[str, Feature], place: str) -> str:
     names = [name for name, feature in sorted(features.items()) if _file(feature) is not None]
     likely = names if len(names) == 1 else [name for name in names if _plain(features[name]) is None]
     if len(likely) != 1:
-        raise PrepError(
-            f"In {place}, name the feature that holds the files with --image-column: {', '.join(features)}."
-        )
+        raise PrepError(f"In {place}, pass column= to name the feature that your function gets: {', '.join(features)}.")
     return likely[0]
 
 
@@ -107,7 +112,8 @@ def _examples(input: Input, file: File) -> Contents:
             pictures = [name for name, own in sorted(features.items()) if _is_image(own)]
             asked, companions = first_image(input, pictures)
             others = {name: own for name, own in features.items() if name not in companions}
-            image = find_column(list(features), asked, place, "--image-column") if asked else choose(others, place)
+            flag, asked = ("column", input.accepts.column) if input.accepts.column else ("--image-column", asked)
+            image = find_column(list(features), asked, place, flag) if asked else choose(others, place)
             dropped = [name for name, own in sorted(features.items()) if name != image and _plain(own) is None]
         rows.append({name: _plain(feature) for name, feature in features.items() if name != image})
     names = sorted({name for row in rows for name, value in (row or {}).items() if value not in (None, [])})
@@ -134,7 +140,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
 
     def examples(file: File) -> Samples:
         samples, facts = input.contents_of(file, _examples, *input.layout.choice_of_columns)
-        if facts["image"]:
+        if facts["image"] and not input.accepts.column:
             input.choices.use(image_column=facts["image"])
         dropped.update(dict.fromkeys(facts["dropped"]))
         pictures.update(dict.fromkeys(facts["pictures"]))
@@ -150,7 +156,7 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
     return each_split(input, files, scan)
 
 
-def _read(value: Callable[[Feature], Picture | None], what: str, folder: Folder, samples: Samples) -> Iterator[Sample]:
+def _read(value: Callable[[Feature], Record | None], what: str, folder: Folder, samples: Samples) -> Iterator[Sample]:
     keys, names = samples.keys.to_pylist(), samples.details["feature"].to_pylist()
     for row, record in read_packed(folder, samples):
         try:
@@ -174,4 +180,4 @@ TFRECORD = Source(
     files_stand_alone=True,
     read_through=True,
 )
-TFRECORD_FILES = replace(TFRECORD, holds=(Content.FILE,), read=partial(_read, _file, "a file"))
+TFRECORD_FILES = replace(TFRECORD, holds=(Content.FILE,), read=partial(_read, _value, "a file"))

@@ -71,6 +71,16 @@ def find_column(names: Sequence[str], asked: str, place: str, flag: str) -> str:
     return found[0]
 
 
+def main_column(names: Sequence[str], asked: str, place: str) -> str:
+    """The one whose values the user's function gets."""
+    if not asked and len(names) != 1:
+        raise PrepError(
+            f"{place} is a table, with the columns {', '.join(names)}. Pass column= to say which your function gets, "
+            "or suffixes= to get such files whole."
+        )
+    return find_column(names, asked, place, "column") if asked else names[0]
+
+
 def no_column(names: Sequence[str], asked: str, place: str, flag: str) -> PrepError:
     return PrepError(f"{flag} is {asked!r}, but {place} has only {', '.join(names) or 'the images'}.")
 

@@ -18,7 +18,7 @@ from prep.ops import pictures
 from prep.ops.decode import decode
 from prep.prepare.plan.plan import Plan
 from prep.prepare.work import table_from
-from prep.records import Content, Scene
+from prep.records import Content, Scene, Value
 from prep.sources.registry import source_named
 from prep.sources.samples import Samples
 from prep.sources.scenes import read_records
@@ -107,7 +107,7 @@ def before_and_after(data: Dataset) -> list[Figure] | str:
     try:
         source = source_named(Content.PICTURE, plan.layout)
         for sample in read_records(source, open_folder(plan.input, FIRST_CONTACT), samples):
-            if not isinstance(sample.data, Reject | Mapping):
+            if not isinstance(sample.data, Reject | Mapping | Value):
                 picture = sample.data.images[0] if isinstance(sample.data, Scene) else sample.data
                 image = decode(picture, 3, plan.recipe["background"], at_least=pictures.SIDE)
                 note, stored = "{} {}x{}".format(image.form, *image.size), first_picture(data, rows[sample.key])

@@ -16,7 +16,7 @@ import ray.data
 
 from prep.errors import PrepError
 from prep.prepare.execute.ray.cpu_request import cpu_requester
-from prep.prepare.execute.ray.worker import build, check_node
+from prep.prepare.execute.ray.worker import Builder, build, check_node
 from prep.prepare.execute.schedule import useful_cpus
 from prep.prepare.execute.task import Needs, Phase
 from prep.prepare.progress import say
@@ -26,6 +26,11 @@ from prep.serialise import serialise
 def run_on_cluster(phase: Phase) -> Generator[Any]:
     """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
     cpus = useful_cpus(phase.tasks)
+    if phase.gpus > max(node["Resources"].get("GPU", 0) * node["Alive"] for node in ray.nodes()):
+        raise PrepError(
+            f"gpus is {phase.gpus:g}, but no node of the cluster has that. Give it a type of worker with GPUs and a "
+            "min_workers of 1 or more, wait until one is up, and run the job again."
+        )
     with _telling_of_no_workers(cpus):
         _wait_for_workers(cpus)
         _check_nodes(phase.needs)
@@ -36,13 +41,15 @@ def run_tasks(phase: Phase, in_flight: int) -> Generator[Any]:
     """Each task's results, as it ends. Closing the generator stops the work."""
     with _own_settings(in_flight):
         rows = [{"task": pickle.dumps(task)} for task in phase.tasks]
+        most, arguments = min(in_flight, len(rows)), (serialise((phase.shared, phase.needs)), uuid.uuid4().hex)
+        workers: dict[str, Any] = {"fn": build, "batch_size": None, "compute": ray.data.TaskPoolStrategy(size=most)}
+        if phase.gpus:  # An actor keeps its GPU, and so the model in it, from task to task.
+            pool = ray.data.ActorPoolStrategy(
+                min_size=1, max_size=most, initial_size=_gpu_workers(phase.gpus, most), max_tasks_in_flight_per_actor=2
+            )
+            workers = {"fn": Builder, "compute": pool, "num_gpus": phase.gpus, "batch_size": 1}
         results = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
-            build,  # type: ignore[arg-type]
-            fn_args=(serialise((phase.shared, phase.needs)), uuid.uuid4().hex),
-            batch_size=None,
-            batch_format="pyarrow",
-            num_cpus=1,
-            compute=ray.data.TaskPoolStrategy(size=min(in_flight, len(rows))),
+            fn_args=arguments, batch_format="pyarrow", num_cpus=1, **workers
         )
         batches: Any = iter(results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
         with closing(batches):
@@ -50,6 +57,12 @@ def run_tasks(phase: Phase, in_flight: int) -> Generator[Any]:
                 if isinstance(done := pickle.loads(outcome), PrepError):
                     raise done
                 yield from done
+
+
+def _gpu_workers(gpus: float, most: int) -> int:
+    """How many the cluster has room for now."""
+    nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return max(1, min(most, sum(int(min(own.get("GPU", 0) / gpus, own.get("CPU", 0))) for own in nodes)))
 
 
 def _cluster_cpus() -> int:

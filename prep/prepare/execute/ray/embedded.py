@@ -26,7 +26,7 @@ from prep.serialise import deserialise, serialise
 
 
 @contextmanager
-def embedded_ray(kernel: bytes) -> Iterator[RunPhase]:
+def embedded_ray(kernel: bytes, gpus: int) -> Iterator[RunPhase]:
     """Starts Ray in the background, and yields the function that runs a phase on it."""
     processes = get_context("loky")
     ours, theirs = processes.Pipe()
@@ -38,7 +38,7 @@ def embedded_ray(kernel: bytes) -> Iterator[RunPhase]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # The workers share our environment, under `uv run` too.
     }
-    driver = processes.Process(target=_drive, args=(theirs, kernel, is_quiet()), env=environment)
+    driver = processes.Process(target=_drive, args=(theirs, kernel, gpus, is_quiet()), env=environment)
 
     def run(phase: Phase) -> Generator[Any]:
         try:
@@ -60,7 +60,7 @@ def embedded_ray(kernel: bytes) -> Iterator[RunPhase]:
         yield run
 
 
-def _drive(job: Connection, kernel: bytes, quiet: bool) -> None:
+def _drive(job: Connection, kernel: bytes, gpus: int, quiet: bool) -> None:
     """Keep Ray running until the job's end of the pipe closes, as it also does when the job is killed."""
     if quiet:
         _silence()
@@ -69,14 +69,14 @@ def _drive(job: Connection, kernel: bytes, quiet: bool) -> None:
     ray.init(
         "local",
         num_cpus=usable_cpus(),
-        num_gpus=0,
+        num_gpus=gpus,
         object_store_memory=256 << 20,
         include_dashboard=False,
         logging_level=logging.ERROR,
         log_to_driver=False,
     )
     try:
-        for _ in range(usable_cpus()):
+        for _ in range(0 if gpus else usable_cpus()):
             ray.remote(_warm_up).remote(kernel)
         import_module("prep.prepare.execute.ray.driver")
         while True:

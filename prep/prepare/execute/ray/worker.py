@@ -42,6 +42,13 @@ def build(batch: pa.Table, serialised: bytes, phase: str) -> pa.Table:
     return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
 
 
+class Builder:
+    """`build`, as an actor."""
+
+    def __call__(self, batch: pa.Table, serialised: bytes, phase: str) -> pa.Table:
+        return build(batch, serialised, phase)
+
+
 def _this_node() -> str:
     return f"The worker on {socket.gethostname()}"
 
