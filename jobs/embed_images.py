@@ -48,7 +48,7 @@ class Embed:
     def __call__(self, images: Any) -> dict[str, Any]:
         """`images` is uint8, as (batch, height, width, 3)."""
         if isinstance(images, list):
-            raise ValueError("These images have varied sizes. Prepare them with --width and --height.")
+            raise ValueError("The input must be a data set that `prep images` made, with one size for all images.")
         pixels = torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2)
         return {"embedding": self.model((pixels - self.mean) / self.std)}
 

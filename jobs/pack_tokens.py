@@ -27,10 +27,15 @@ class Pack:
             self.end = self.tokenizer.eos_token_id
 
     def encode(self, text: str) -> list[int]:
-        return [*(self.tokenizer.encode(text, verbose=False) if self.tokenizer else text.encode(errors="replace")), self.end]
+        return [
+            *(self.tokenizer.encode(text, verbose=False) if self.tokenizer else text.encode(errors="replace")),
+            self.end,
+        ]
 
     def __call__(self, texts: list[str], key: list[str]) -> Iterator[dict[str, Any]]:
         """A block belongs to the document in which it begins. The batch's last block is filled up with end tokens."""
+        if not all(isinstance(text, str) for text in texts):
+            raise prep.Reject("not text")
         documents = [np.array(self.encode(text), np.int32) for text in texts]
         tokens, ends = np.concatenate(documents), np.cumsum(list(map(len, documents)))
         for start in range(0, len(tokens), BLOCK):

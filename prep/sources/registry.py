@@ -142,6 +142,13 @@ def recognise(input: Input) -> tuple[Source, pa.Table]:
         files = input.others
     claims = {s: claimed for s in sources if (s is not LIST or layout.layout) and len(claimed := s.claim(input, files))}
     claims = _likeliest(input, claims) if len(claims) > 1 or (PARQUET in claims and not layout.layout) else claims
+    if (
+        list(claims) == [FILES]
+        and len(claims[FILES]) == 1
+        and not (input.accepts.suffixes or layout.layout or layout.table)
+    ):
+        for name in TEXT_ROWS.claim(input, claims[FILES])["file"].to_pylist():
+            raise PrepError(f"{name} is a table. Pass column= to get its rows, or suffixes= to get the file whole.")
     if len(claims) == 1:
         return claims.popitem()
     if claims:

@@ -151,6 +151,9 @@ def test_no_container_is_a_sample_unless_its_suffix_is_named(tmp_path):
         (prep.Custom(lambda text: {"a": os.urandom(8)}, column="text"), "pass deterministic=False"),
         (prep.Custom(lambda text: (yield from ()), column="text"), "gave no row"),
         (prep.Custom(lambda text: (yield from iter(lambda: {"a": bytes(1 << 24)}, 0)), column="text"), "over 512 MB"),
+        (prep.Custom(lambda text: {"a": [1], "a_shape": 1}, column="text"), "gives a_shape, which loaders add"),
+        (prep.Custom(lambda text: {"a": None}, column="text"), r"Can't use t\.jsonl#1: your function's a is None"),
+        (prep.Custom(lambda texts: {"a": texts, "key": texts}, column="text", batch_size=4), "can't change the key"),
         (prep.Custom(Counter, column="text"), "needs a __call__ method"),
     ],
 )
@@ -435,3 +438,14 @@ def test_windows_cut_any_array_along_its_first_axis(tmp_path, out):
     )
     with pytest.raises(prep.PrepError, match=r"differ in length.*arrays='tokens'"):
         data.batches(4, sample=prep.Windows(2))
+
+
+def test_a_batch_that_is_returned_in_another_order_goes_by_its_keys(tmp_path, out):
+    kernel = prep.Custom(lambda texts, key: {"same": texts[::-1], "key": key[::-1]}, column="text", batch_size=7)
+    found = rows(build(write(tmp_path / "in", {"t.jsonl": LINES}), out, kernel))
+    assert sorted((row["size"], row["same"]) for row in found) == list(enumerate(TEXTS))
+
+
+def test_one_csv_file_is_not_taken_for_one_sample(tmp_path, out):
+    with pytest.raises(prep.PrepError, match=r"t\.csv is a table\. Pass column="):
+        build(write(tmp_path / "in", {"t.csv": CSV}), out, prep.Custom(lambda data: {"size": len(data)}))

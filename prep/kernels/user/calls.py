@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep.errors import PrepError, Reject, Unusable
+from prep.errors import DoesNotFit, PrepError, Reject, Unusable
 from prep.fields import KEY
 from prep.kernels import Recipe
 from prep.kernels.user.code import UserCode
@@ -69,15 +69,15 @@ class Calls:
                     kept[at].append(keep(samples[at], result))
                 except Unusable as error:
                     raise error.at(samples[at].key) from None
-        except Reject as reject:
-            return [reject] if len(samples) == 1 else [self.results([own], keep)[0] for own in samples]
-        except Unusable as error:
-            if type(error) is not Unusable:
+            return list(kept)
+        except (Reject, Unusable) as error:
+            if isinstance(error, DoesNotFit):
                 raise
-            for own in samples if len(samples) > 1 else ():
-                self.results([own], keep)
-            raise error.at("the batch that begins with " * (len(samples) > 1) + samples[0].key) from None
-        return list(kept)
+            fault = error
+        each = [self.results([own], keep)[0] for own in samples] if len(samples) > 1 else []
+        if isinstance(fault, Reject):
+            return each or [fault]
+        raise fault.at("the batch that begins with " * bool(each) + samples[0].key)
 
     def _arguments(self, sample: Named) -> dict[str, Any]:
         names = self.code.parameters if self.by_name else ()
@@ -96,7 +96,8 @@ class Calls:
             key = (result := checked(given)).pop(KEY.name, None)
             if not self.code.yields:
                 columns = [_parted(name, values, len(samples)) for name, values in result.items()]
-                yield from enumerate(dict(zip(result, row, strict=True)) for row in zip(*columns, strict=True))
+                rows = (dict(zip(result, row, strict=True)) for row in zip(*columns, strict=True))
+                yield from zip(_owners(key, samples), rows, strict=True)
             elif isinstance(key, str) and key in places:
                 yield places[key], result
             else:
@@ -106,9 +107,22 @@ class Calls:
                 )
 
 
+def _owners(keys: Any, samples: Sequence[Named]) -> Sequence[int]:
+    """Each returned row's place in the batch. With their keys, rows may come in another order."""
+    if keys is None:
+        return range(len(samples))
+    places: dict[str, list[int]] = {}
+    for at, own in enumerate(samples):
+        places.setdefault(own.key, []).append(at)
+    try:
+        return [places[key].pop(0) for key in _parted(KEY.name, keys, len(samples))]
+    except LookupError, TypeError:
+        raise Unusable("your function can't change the key: it must give those of its batch, in any order.") from None
+
+
 def checked(given: object) -> Result:
     if not isinstance(given, Mapping) or not given.keys() - {KEY.name} or not all(isinstance(n, str) for n in given):
-        hint = " To give several rows, yield each one." * isinstance(given, list | Iterator)
+        hint = " To give several rows, yield each one, as with `yield from`." * isinstance(given, list | Iterator)
         raise Unusable(f"your function must return a dict of named values, and it gave {given!r:.80}.{hint}")
     return dict(given)
 
@@ -134,7 +148,9 @@ def _parted(name: str, values: Any, count: int) -> Sequence[Any]:
     length = len(values) if isinstance(values, list | tuple) or np.ndim(values) else None
     if length != count:
         found = f"is {values!r:.40}" if length is None else f"has {length}"
-        raise Unusable(f"your function's {name} must have an entry for each of the batch's {count}, and it {found}.")
+        raise Unusable(
+            f"your function's {name} must have an entry for each of the batch's {count} samples, and it {found}."
+        )
     return values
 
 

@@ -5,17 +5,20 @@ import inspect
 import traceback
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from prep.errors import PrepError, Reject, Unusable
-from prep.kernels.user.fingerprint import fingerprint
+from prep.kernels.user.fingerprint import reached_by
 from prep.records import EVERY_FIELD
 from prep.serialise import deserialise, serialise
 
 _opened: dict[str, Callable[..., Any]] = {}
 """By its token, the code that this process opened last."""
+_restoring = ExitStack()
+"""Gives the user's modules back their own variables."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class UserCode:
     """It always runs as a copy, in the job's own process too, so a run leaves the user's objects as they were."""
 
     pickled: bytes
+    """With the variables of its modules, which a worker's own import would not have as the script set them."""
+    files: dict[tuple[str, int], str]
     fingerprint: str
     is_class: bool
     yields: bool
@@ -48,9 +53,12 @@ class UserCode:
         further = [own for own in further if own.name not in bound and own.kind is not own.VAR_POSITIONAL]
         named = [own for own in further if own.kind is not own.VAR_KEYWORD]
         body = inner if inspect.isroutine(inner) else inner.__call__  # type: ignore[operator]
+        serialise(code)  # It names what can't be sent.
+        reached = reached_by(code)
         return cls(
-            serialise(code),
-            f"{getattr(inner, '__name__', type(inner).__name__)}@{fingerprint(code)}",
+            serialise((code, [own for own in reached.variables if _can_be_sent(own)])),
+            reached.files,
+            f"{getattr(inner, '__name__', type(inner).__name__)}@{reached.fingerprint}",
             is_class,
             inspect.isgeneratorfunction(body) or inspect.isgeneratorfunction(inspect.unwrap(body)),
             (*(own.name for own in named), *[EVERY_FIELD] * (len(named) < len(further))),
@@ -62,11 +70,15 @@ class UserCode:
         """The function, or the class's one instance in this process."""
         if self.token not in _opened:
             close()
-            code = deserialise(self.pickled)
+            code, variables = deserialise(self.pickled)
+            for owner, name, value in variables:
+                if getattr(value, "__dict__", True) and not isinstance(value, Enum):  # A sentinel must stay itself.
+                    _restoring.callback(setattr, owner, name, getattr(owner, name, None))
+                    setattr(owner, name, value)
             try:
                 _opened[self.token] = code() if self.is_class else code
-            except Exception as error:
-                raise PrepError(f"Can't open {self.fingerprint.partition('@')[0]}.", *_traceback(error)) from None
+            except (Exception, SystemExit) as error:
+                raise PrepError(f"Can't open {self.fingerprint.partition('@')[0]}.", *self._traceback(error)) from None
         return _opened[self.token]
 
     def results(self, value: object, fields: dict[str, Any]) -> Iterator[object]:
@@ -79,15 +91,32 @@ class UserCode:
                 yield function(value, **fields)
         except Reject:
             raise
-        except Exception as error:
-            raise Unusable("your function failed. To skip a sample, raise prep.Reject.", *_traceback(error)) from None
+        except (Exception, SystemExit) as error:
+            raise Unusable(
+                "your function failed. To skip a sample, raise prep.Reject.", *self._traceback(error)
+            ) from None
+
+    def _traceback(self, error: BaseException) -> list[str]:
+        """Code that was sent by value has lost the name of its file."""
+        frames = list(traceback.walk_tb(error.__traceback__))[1:]
+        report = traceback.TracebackException.from_exception(error)
+        places = ((frame.f_code, line) for frame, line in frames)
+        report.stack = traceback.StackSummary.from_list(
+            [
+                (self.files.get((c.co_name, c.co_firstlineno), c.co_filename), line, c.co_name, None)
+                for c, line in places
+            ]
+        )
+        return "".join(report.format()).rstrip().split("\n")
+
+
+def _can_be_sent(variable: object) -> bool:
+    with suppress(PrepError):
+        return bool(serialise(variable))
+    return False
 
 
 def close() -> None:
     """Let go of whatever is open, such as a model's memory."""
     _opened.clear()
-
-
-def _traceback(error: Exception) -> list[str]:
-    lines = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
-    return "".join(lines).rstrip().split("\n")
+    _restoring.close()

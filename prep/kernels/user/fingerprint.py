@@ -1,18 +1,21 @@
-"""A hash of the source of the user's own code, by which a job notices an edit."""
+"""What the user's own code reaches: its source, by which a job notices an edit, and its variables."""
 
 import ast
 import functools
 import inspect
 import linecache
+import re
 import sys
 import sysconfig
 import types
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from importlib.util import find_spec
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -24,12 +27,35 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Piece = str | bytes
 
 
-def fingerprint(code: object) -> str:
+class Reached(NamedTuple):
+    fingerprint: str
     """The same in every process, and whatever the comments, the formatting and the rest of the script are."""
-    digest = xxhash.xxh3_64()
-    for piece in _Walk().value(code):
+    variables: list[tuple[object, str, object]]
+    """The owner, name and value of each plain variable in an imported module or its classes."""
+    files: dict[tuple[str, int], str]
+    """By each function's name and first line."""
+
+
+def reached_by(code: object) -> Reached:
+    first, digest = _Walk(), xxhash.xxh3_64()
+    deque(first.value(code), 0)  # It learns which attributes are named anywhere.
+    for piece in _Walk(first.names).value(code):
         digest.update(piece.encode(errors="backslashreplace") + b"\0" if isinstance(piece, str) else piece)
-    return digest.hexdigest()[:12]
+    return Reached(digest.hexdigest()[:12], first.variables, first.files)
+
+
+def _is_plain(value: object, depth: int = 8) -> bool:
+    """Whether it is data, or code that a worker can import, and so holds nothing like a model or a file."""
+    if isinstance(value, (*_PLAIN, np.ndarray, PurePath, re.Pattern, type)) or inspect.isroutine(value):
+        return True
+    if isinstance(value, Namespace | types.SimpleNamespace) or not _is_library(type(value).__module__):
+        value = getattr(value, "__dict__", None)
+    parts = [*value, *value.values()] if isinstance(value, dict) else value
+    return (
+        depth > 0
+        and isinstance(parts, list | tuple | set | frozenset)
+        and all(_is_plain(own, depth - 1) for own in parts)
+    )
 
 
 def _is_library_file(file: str | None) -> bool:
@@ -74,7 +100,12 @@ def _names_in(*nodes: ast.AST) -> list[str]:
 class _Walk:
     """Gives whatever decides what a value does. Each object is walked once."""
 
-    def __init__(self) -> None:
+    def __init__(self, attributes: Collection[str] | None = None) -> None:
+        """Of a namespace, such as a script's arguments, only these `attributes` count."""
+        self._attributes = None if attributes is None or {"vars", "getattr"} & {*attributes} else attributes
+        self.names: set[str] = set()
+        self.variables: list[tuple[object, str, object]] = []
+        self.files: dict[tuple[str, int], str] = {}
         self._seen: dict[int, tuple[int, object]] = {}
         self._followed: set[object] = set()
         self._trees: dict[str, ast.Module] = {}
@@ -100,7 +131,10 @@ class _Walk:
         elif isinstance(value, type) and not _is_library(value.__module__):
             members = {n: own for n, own in vars(value).items() if inspect.isfunction(own) or n[:2] != "__"}
             kept = {n: own for n, own in members.items() if _is_constant(own) or hasattr(own, "__get__")}
-            yield from self.value((value.__bases__, kept, self._class_source(value)))
+            plain = {n: own for n, own in members.items() if n[0] != "_" and n not in kept and _is_plain(own)}
+            if value.__module__ != "__main__" and not issubclass(value, Enum):
+                self.variables += [(value, n, own) for n, own in (kept | plain).items() if not hasattr(own, "__get__")]
+            yield from self.value((value.__bases__, kept, plain, self._class_source(value)))
         elif isinstance(value, list | tuple):
             yield str(len(value))
             yield from (piece for own in value for piece in self.value(own))
@@ -113,11 +147,18 @@ class _Walk:
             yield from self.value(value.tolist()) if value.dtype.hasobject else [value.tobytes()]
         elif isinstance(value, PurePath):
             yield value.name  # Its folder may be another for each job.
-        elif isinstance(value, Namespace | types.SimpleNamespace) or not _is_library(type(value).__module__):
+        elif isinstance(value, re.Pattern):
+            yield from self.value((value.pattern, value.flags))
+        elif isinstance(value, Namespace | types.SimpleNamespace):
+            yield from self.value({n: own for n, own in vars(value).items() if n in (self._attributes or [n])})
+        elif not _is_library(type(value).__module__):
             yield from self.value((type(value), getattr(value, "__dict__", None)))
         elif callable(value) or inspect.ismodule(value):
             yield getattr(value, "__name__", "")
             yield from self.value(getattr(value, "__wrapped__", None) if callable(value) else None)
+            yield from self.value(
+                getattr(value, "registry", None) if inspect.isfunction(value) else None
+            )  # singledispatch
 
     def _is_new(self, *mark: object) -> bool:
         new = mark not in self._followed
@@ -156,6 +197,8 @@ class _Walk:
 
     def _function(self, function: types.FunctionType) -> Iterator[Piece]:
         code = function.__code__
+        self.files |= {(own.co_name, own.co_firstlineno): own.co_filename for own in _codes(code)}
+        self.names.update(names := sorted({name for own in _codes(code) for name in own.co_names}))
         if node := self._definition(code):
             if not isinstance(node, ast.Lambda) and ast.get_docstring(node) is not None:
                 node.body = node.body[1:] or [ast.Pass()]
@@ -168,7 +211,7 @@ class _Walk:
             with suppress(ValueError):
                 yield from self.value(cell.cell_contents)
         yield from self.value((function.__defaults__, function.__kwdefaults__))
-        yield from self._globals(function.__globals__, sorted({name for own in _codes(code) for name in own.co_names}))
+        yield from self._globals(function.__globals__, names)
 
     def _imports(self, node: _Definition) -> Iterator[Piece]:
         """All the source of the user's own modules that it imports in its body."""
@@ -181,20 +224,21 @@ class _Walk:
                     yield ast.unparse(self._tree(spec.origin or ""))
 
     def _globals(self, scope: Mapping[str, Any], names: list[str]) -> Iterator[Piece]:
-        """A variable that calls may change counts by the statements that assign it."""
-        tree = self._tree(scope.get("__file__") or "")
-        rebound = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+        """Data counts by its value. Anything else, such as a model, counts by the statements that assign it."""
+        tree, module = self._tree(scope.get("__file__") or ""), scope.get("__name__") or "__main__"
         for name in (name for name in names if name in scope and name[:2] != "__"):
             if inspect.ismodule(value := scope[name]):
                 if not _is_library(value.__name__) and self._is_new(value.__name__, *names):
-                    yield from self._globals(vars(value), names)
-                continue
-            assignments = [own for own in _statements(tree) if name in _names_in(*_targets(own))]
-            is_code = inspect.isroutine(value) or isinstance(value, type)
-            if name not in rebound and (is_code or _is_constant(value) or not assignments):
+                    yield from self._globals(vars(value), sorted(vars(value)) if "getattr" in names else names)
+            elif inspect.isroutine(value) or isinstance(value, type):
                 yield from self.value(value)
             elif self._is_new(id(scope), name):
-                yield from map(ast.unparse, assignments)
-                # A job changes only its own copy of the script's variables.
-                yield from self.value(value if scope.get("__name__") == "__main__" and name not in rebound else None)
-                yield from self._globals(scope, _names_in(*assignments))
+                assignments = [own for own in _statements(tree) if name in _names_in(*_targets(own))]
+                if (plain := _is_plain(value)) and module != "__main__" and module in sys.modules:
+                    self.variables.append((sys.modules[module], name, value))
+                if plain and value is not None:
+                    yield from self.value((name, value))
+                else:  # What is None may be opened by the first call.
+                    yield from map(ast.unparse, assignments)
+                    yield from self.value(value if module == "__main__" or not assignments else None)
+                    yield from self._globals(scope, _names_in(*assignments))

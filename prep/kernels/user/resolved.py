@@ -61,6 +61,8 @@ class Probes:
 
         def kept(sample: Named, result: Result) -> Result:
             limit.add(sample, (result := {name: as_numpy(own) for name, own in result.items()}).values())
+            if calls.by_name:
+                declared([result])  # It raises while the sample is known.
             return {name: own.copy() if isinstance(own, np.ndarray) else own for name, own in result.items()}
 
         def tried(group: Sequence[Named]) -> list[list[tuple[Named, Result]]]:
@@ -122,6 +124,10 @@ class UserKernel:
     def columns_of(results: Sequence[Result], saved: Sequence[AnyField]) -> tuple[tuple[AnyField, ...], bool]:
         """`made` and `names_classes`."""
         found = declared(results)
+        if taken := {f"{own.name}_shape" for own in found if own.shape} & {own.name for own in found}:
+            raise PrepError(
+                f"Your function gives {min(taken)}, which loaders add for that array. Give it another name."
+            )
         names = Text(LABEL.name) in found
         return tuple(saved or (LABEL if names and own.name == LABEL.name else own for own in found)), names
 
