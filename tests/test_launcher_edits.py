@@ -68,7 +68,7 @@ def test_spot_gpu_workers():
 
 @pytest.mark.parametrize("text", [CPU, GPU], ids=["cpu", "gpu"])
 def test_running_in_docker(text):
-    (lines,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)
+    (lines,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/cluster.md").read_text().partition("## Docker")[2], re.S)
     edited = re.sub(r"(?m)^(file_mounts|setup_commands):\n(  .*\n)+", "", text) + lines
     commands = {"setup_commands", "head_setup_commands", "worker_setup_commands"}
     assert {path[0] for path in changes(text, edited)} == {

@@ -41,7 +41,7 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
     """Rows by the name or number of their class."""
     named: bool
     """Whether its labels are the names of classes."""
-    further_rows: int
+    further_rows: int = 0
 
     @property
     def converted(self) -> int:
@@ -89,7 +89,7 @@ def write_piece(
     figures: dict[str, int],
     labels: dict[str, int],
     named: bool,
-    further_rows: int,
+    further_rows: int = 0,
 ) -> memoryview:
     """The file's bytes, which last until this thread's next file. `batch` gives some of the rows."""
     chunk_rows = max(1, -(-rows // _MOST_CHUNKS), rows * _CHUNK_BYTES // max(1, row_bytes))

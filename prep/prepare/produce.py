@@ -20,7 +20,8 @@ from prep.prepare.passes import convert_batches, keep_rows, merge, plan_batches
 from prep.prepare.plan.changes import check_files, check_recipe
 from prep.prepare.plan.overlap import check_reads_survive
 from prep.prepare.plan.plan import Plan
-from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, given_classes, resolve
+from prep.prepare.plan.resolve import resolve
+from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, given_classes
 from prep.prepare.plan.sift import Kept
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update

@@ -9,7 +9,8 @@ from prep.format.manifest import to_json
 from prep.prepare.commit.output import Published, sizes
 from prep.prepare.plan.changes import changed_input, check_files, other_layout
 from prep.prepare.plan.plan import BY_FILES, fingerprint, save_inputs
-from prep.prepare.plan.scan import as_saved, inputs_of
+from prep.prepare.plan.resolve import inputs_of
+from prep.prepare.plan.scan import as_saved
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update
 from prep.sources.layout import Layout

@@ -224,8 +224,8 @@ def made_up(labels, sizes, row_bytes=6000):
     return found, contents
 
 
-def merged(found, contents, shard_rows=None):
-    for names, slices in merges.plan_merges(found, shard_rows, 0):
+def merged(found, contents, shard_rows=None, mixed=True):
+    for names, slices in merges.plan_merges(found, shard_rows, 0) if mixed else merges.plan_joins(found, shard_rows):
         runs = [
             contents[names[piece]][offset // 8 * 7 + skip :][:count]
             for piece, offset, _, skip, count in slices.tolist()
@@ -239,6 +239,17 @@ def test_a_merge_takes_every_row_once(sizes, shard_rows):
     made = [own for own, _ in merged(*made_up(np.arange(sum(sizes)), sizes), shard_rows)]
     assert sorted(np.concatenate(made)) == list(range(sum(sizes)))
     assert not shard_rows or (max(map(len, made)) <= shard_rows and len(made) <= sum(sizes) // shard_rows + 2)
+
+
+@given(st.lists(st.integers(0, 90), min_size=1, max_size=40), st.none() | st.integers(5, 300))
+def test_a_join_keeps_every_row_in_order_and_takes_each_pieces_rejects_once(sizes, shard_rows):
+    found, contents = made_up(np.arange(sum(sizes)), sizes)
+    made = [own for own, _ in merged(found, contents, shard_rows, mixed=False)]
+    assert np.array_equal(np.concatenate(made), np.concatenate(list(contents.values())))
+    assert not shard_rows or all(len(own) == shard_rows for own in made[:-1])
+    found.with_rejects.update(contents)
+    planned = merges.plan_joins(found, shard_rows)
+    assert [names[at] for names, own in planned for at in own["piece"][own["rows"] == 0]] == list(contents)
 
 
 @pytest.mark.parametrize(("class_rows", "most_pieces"), [(47, 80), (2000, 300)])

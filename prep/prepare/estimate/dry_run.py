@@ -13,7 +13,8 @@ from prep.prepare.execute import threads as local_engine
 from prep.prepare.execute.engines import choose_engine
 from prep.prepare.execute.schedule import S3_REQUESTS_PER_SECOND, copying_seconds
 from prep.prepare.job import Job
-from prep.prepare.plan.scan import Scan, Scanner, Split, resolve
+from prep.prepare.plan.resolve import resolve
+from prep.prepare.plan.scan import Scan, Scanner, Split
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update, plan_update
 from prep.prepare.progress import report

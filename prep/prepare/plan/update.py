@@ -18,8 +18,9 @@ from prep.prepare.context import Context
 from prep.prepare.job import Job
 from prep.prepare.plan.changes import Difference, check_recipe
 from prep.prepare.plan.plan import versions
+from prep.prepare.plan.resolve import inputs_of, resolve_kernel, split_of
 from prep.prepare.plan.saved import Earlier, check_arrivals, check_new_flags, saved_input, with_classes
-from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved, inputs_of, resolve_kernel, split_of
+from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved
 from prep.prepare.plan.sift import Kept, part_hashes, sift_by_file, sift_by_key, sift_by_sample
 from prep.prepare.plan.survey import Packed, estimated
 from prep.sources.input import Input
