@@ -23,6 +23,8 @@ from support import ROOT, SMALL, build
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 REGION = "eu-west-1"
 SETTINGS = {"region": REGION, "input": "s3://source/faces/", "output": "s3://results/out", "ssh_from": "203.0.113.7"}
 LAUNCHERS = ["aws-cpu.yaml", "aws-gpu.yaml"]

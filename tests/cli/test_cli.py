@@ -7,6 +7,8 @@ from support import GLINT, SMALL, build, python, rows, shards, swatch, write
 import prep
 from prep.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 def fails(*arguments):
     with pytest.raises(SystemExit) as caught:

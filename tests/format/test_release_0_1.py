@@ -9,6 +9,8 @@ from test_docs import run_page, runnable
 
 from prep.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 SETS = ROOT / "tests/release_0_1/sets"
 RECORDED = json.loads((SETS.parent / "recorded.json").read_text())
 

@@ -12,6 +12,8 @@ from test_pipeline import episodes  # noqa: F401
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 
 def noisy():
     """Made inside a function, so that it travels to workers by value, as a notebook's does."""

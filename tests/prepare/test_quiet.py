@@ -7,6 +7,8 @@ from support import swatch, write
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def job(tmp_path, out):

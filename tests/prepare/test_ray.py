@@ -10,6 +10,8 @@ from support import SMALL, build, by_key, opened, shards, stored, swatch, write
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():

@@ -23,6 +23,8 @@ from support import (
 
 import prep
 
+pytestmark = pytest.mark.slow
+
 FEW = SMALL | {"shard_rows": 80}
 
 

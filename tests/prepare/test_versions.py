@@ -20,6 +20,8 @@ from prep.storage import open_folder
 from prep.storage.local import LocalFolder
 from prep.storage.s3 import S3Folder
 
+pytestmark = pytest.mark.slow
+
 FEW = {"width": 4, "height": 4, "shard_rows": 3}
 SPLITS = ("train", "val")
 OLD = {f"{name}/{n}.png": swatch(20 * at + n) for at, name in enumerate(["cat", "dog"]) for n in range(3)}

@@ -9,6 +9,8 @@ from support import WITHOUT_TORCH, build, python, swatch, write
 import prep
 from prep.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 def slow_step(batch):
     torch.mm(batch["image"].flatten(1), batch["image"].flatten(1).T)
