@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from prep.kernels.episodes import Episodes as Episodes
     from prep.kernels.images import Images as Images
     from prep.kernels.points import Points as Points
+    from prep.kernels.videos import Videos as Videos
     from prep.load.adapters.decoder import decoder as decoder
     from prep.load.dataset import Dataset as Dataset
     from prep.load.loader import Loader as Loader
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from prep.load.pipeline.crops import RandomResizedCrop as RandomResizedCrop
     from prep.load.samplers.groups import Groups as Groups
     from prep.load.samplers.patches import Patches as Patches
+    from prep.load.samplers.random_points import RandomPoints as RandomPoints
     from prep.load.samplers.windows import Windows as Windows
     from prep.load.select.mix import mix as mix
     from prep.load.unpaired import Unpaired as Unpaired
@@ -49,6 +51,8 @@ _HOMES = {
     "Episodes": "kernels.episodes",
     "Images": "kernels.images",
     "Points": "kernels.points",
+    "Videos": "kernels.videos",
+    "RandomPoints": "load.samplers.random_points",
     "Dataset": "load.dataset",
     "decoder": "load.adapters.decoder",
     "Loader": "load.loader",

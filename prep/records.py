@@ -4,7 +4,7 @@ A record is one sample's content, once it has been read. Labels and other column
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -13,19 +13,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
+from prep.storage.file_range import FileRange
 from prep.storage.folder import Bytes
 
 Picture = Bytes | NDArray[np.uint8]
 """An image file's bytes, or pixels as height, width and channels."""
 
-Episode = Mapping[str, NDArray[Any] | list[Picture]]
-"""Each field's array, and each camera's list of images, with an entry for each step."""
+
+@dataclass(frozen=True)
+class Streamed:
+    """A field that is too large to hold, and is read as it is converted."""
+
+    read: Callable[[], Generator[Any]]
+    """Yields a picture or an array for each step, and may raise `Reject`. It can be pickled."""
+    camera: bool
+    steps: int
+    """About how many there are."""
+
+
+@dataclass(frozen=True)
+class PerEpisode:
+    """An array that belongs to a whole episode, so that its first axis is not time."""
+
+    value: Any
+
+
+Episode = Mapping[str, NDArray[Any] | list[Picture] | Streamed | PerEpisode | str | float]
+"""Numbers, text or image files with an entry for each step, and single values of the whole episode."""
 
 NOT_NUMBERS: NDArray[Any] = np.empty((), object)
-"""What an episode has for a field of text or of pickled objects, which is named but not read."""
+"""What an episode has for a field that can't be stored, such as pickled objects. It is named but not read."""
 
 Cloud = Mapping[str, NDArray[Any]]
-"""`points`, and any of `normals`, `curv`, `colors` and `extra`, with a row for each point, and any `pidx`."""
+"""`points`, any other arrays with a row for each point, and any `pidx`."""
 
 
 class SourceBoxes(NamedTuple):
@@ -63,7 +83,7 @@ class Value(NamedTuple):
     fields: Mapping[str, Any]
 
 
-Record = Picture | Scene | Episode | Cloud | Value
+Record = Picture | Scene | Episode | Cloud | Value | FileRange
 
 
 class Content(Enum):
@@ -87,6 +107,13 @@ class Accepts:
     """For `Content.FILE`, the column whose values are the records, if a table's rows are the samples."""
     fields: tuple[str, ...] = ()
     """What else it is told of each sample, if that has it: the key, the label, columns, or `EVERY_FIELD`."""
+    videos: bool = False
+    """Whether the files are clips. A large one then comes as a `FileRange`."""
+
+    @property
+    def finds_tables(self) -> bool:
+        """Whether a table that names the files is used unasked, or may be given as the input."""
+        return self.content is Content.PICTURE or self.videos
 
     def asks_for(self, name: str) -> bool:
         return name in self.fields or EVERY_FIELD in self.fields

@@ -72,7 +72,7 @@ def _gathered(args: Sequence[str]) -> list[str]:
 
 
 def _registry() -> tyro.constructors.ConstructorRegistry:
-    """Bounds are typed as `--limits acts=1.5,1.5,2.2 obs=10`."""
+    """Bounds are typed as `--limits acts=1.5,1.5,2.2 obs=10`, and sizes as `--sizes wrist=128x96`."""
 
     def bounds(words: list[str]) -> dict[str, tuple[float, ...]]:
         pairs = re.findall(r"([^\s=]+)\s*=([^=]+?)(?=\s+[^\s=]+\s*=|$)", " ".join(words))
@@ -89,6 +89,16 @@ def _registry() -> tyro.constructors.ConstructorRegistry:
             f"{name}={str(bound).strip('()').replace(' ', '')}" for name, bound in value.items()
         ],
     )
+
+    def sizes(words: list[str]) -> dict[str, tuple[float, ...]]:
+        pairs = bounds([re.sub(r"(?<=\d)\s*[xX]\s*(?=\d+$)", ",", word) for word in words])
+        if any(len(size) != 2 or size[0] % 1 or size[1] % 1 for size in pairs.values()):
+            raise ValueError("give CAMERA=WIDTHxHEIGHT")
+        return {name: tuple(map(int, size)) for name, size in pairs.items()}
+
+    specs = {
+        dict[str, tuple[int, int]]: dataclasses.replace(spec, metavar="CAMERA=WIDTHxHEIGHT", instance_from_str=sizes)
+    }
     registry = tyro.constructors.ConstructorRegistry()
-    registry.primitive_rule(lambda info: spec if info.type_origin is dict else None)
+    registry.primitive_rule(lambda info: specs.get(info.type, spec) if info.type_origin is dict else None)
     return registry

@@ -13,6 +13,7 @@ from prep.cli.process import plain_errors
 _JOBS = {
     "images": ("Images", "Preprocess an image data set."),
     "episodes": ("Episodes", "Preprocess robot episodes."),
+    "videos": ("Videos", "Preprocess video clips."),
     "points": ("Points", "Preprocess point clouds."),
 }
 _TOOLS = {

@@ -11,6 +11,7 @@ from prep.fields.label_set import LabelSet
 from prep.fields.mask import Mask
 from prep.fields.number import Number
 from prep.fields.number_list import NumberList
+from prep.fields.pixel_maps import PixelMaps
 from prep.fields.point_cloud import PointCloud
 from prep.fields.source_side import SourceSide
 from prep.fields.text import Text
@@ -28,6 +29,7 @@ __all__ = [
     "Mask",
     "Number",
     "NumberList",
+    "PixelMaps",
     "PointCloud",
     "SourceSide",
     "Text",
@@ -42,6 +44,7 @@ AnyField = (
     | Binary
     | Array
     | PointCloud
+    | PixelMaps
     | Image
     | Frames
     | Mask
@@ -56,3 +59,5 @@ LABEL = ClassLabel("label")
 BOXES = Boxes("boxes")
 BOX_LABELS = BoxValues("box_labels", "int64")
 SOURCE_SIZE = SourceSide("source_height"), SourceSide("source_width")
+STEPS, FIRST_STEP = Number("steps", counted=True), Number("first_step", counted=True)
+"""How many steps of its episode a row has, and where in the episode those begin."""

@@ -1,7 +1,7 @@
 """An array of numbers."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,14 @@ from prep.ops.stored_values import Allocate, Numbers, StoredValues
 from prep.storage.folder import Bytes
 
 SIDE_BYTES = 8
+_SMALL_BYTES = 64 << 10
+
+
+def steps_within(values: StoredValues, starts: Numbers, stops: Numbers, step_bytes: int) -> StoredValues:
+    """Their bytes. A small value is taken whole, so that all the windows of an episode share one cached request."""
+    whole = values.sizes <= _SMALL_BYTES
+    offsets = np.where(whole, values.offsets, values.offsets + SIDE_BYTES + starts * step_bytes)
+    return StoredValues(offsets, np.where(whole, values.sizes, (stops - starts) * step_bytes), values.memory)
 
 
 class Array(Field, frozen=True):
@@ -54,8 +62,13 @@ class Array(Field, frozen=True):
         return Padded(values.read(self.dtype, (*sides[0].tolist(), *self.shape[free:]), allocate, SIDE_BYTES * free))
 
     def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> Column:
+        if not self.free_sides:
+            return self.gather(values, allocate)
         shape = (mask.shape[1], *self.shape[1:])
         return values.read(self.dtype, shape, allocate, SIDE_BYTES + starts * self.decoded_bytes)
+
+    def step_bytes(self, values: StoredValues, starts: Numbers, stops: Numbers) -> Iterator[StoredValues]:
+        yield steps_within(values, starts, stops, self.decoded_bytes) if self.free_sides == 1 else values
 
     def preview(self, value: Bytes, overlays: Sequence[Overlay] = ()) -> list[Preview]:
         from prep.ops import pictures

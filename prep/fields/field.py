@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -142,6 +142,10 @@ class Field(msgspec.Struct, frozen=True, tag_field="type", tag=_type_name):
         A value that has no steps is the same for all of them, and comes once for each window.
         """
         return self.gather(values, allocate)
+
+    def step_bytes(self, values: StoredValues, starts: Numbers, stops: Numbers) -> Iterator[StoredValues]:
+        """The bytes that these steps of each value need. Each that it yields must be read before it goes on."""
+        yield values
 
     def cropped(self, size: Size) -> Self:
         """The field with the shape that takes a batch's memory, if samples are cropped to that size."""

@@ -1,13 +1,13 @@
 """A camera's frames through an episode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.fields.array import SIDE_BYTES
+from prep.fields.array import SIDE_BYTES, steps_within
 from prep.fields.deferred import RealSteps
 from prep.fields.field import Overlay, Preview
 from prep.fields.image import Image
@@ -50,6 +50,14 @@ class Frames(Image, frozen=True):
 
     def gather_steps(self, values: StoredValues, starts: Numbers, mask: RealSteps, allocate: Allocate) -> ImageBatch:
         return self._frames(values, starts, mask, ragged=False)
+
+    def step_bytes(self, values: StoredValues, starts: Numbers, stops: Numbers) -> Iterator[StoredValues]:
+        if not self.compressed:
+            yield steps_within(values, starts, stops, self.decoded_bytes)
+            return
+        yield StoredValues(values.offsets + SIDE_BYTES + 4 * starts, 4 * (stops - starts + 1), values.memory)
+        begins, ends = (values.read("<u4", (), at=SIDE_BYTES + 4 * own).astype(np.int64) for own in (starts, stops))
+        yield StoredValues(values.offsets + begins, ends - begins, values.memory)
 
     def _frames(self, values: StoredValues, starts: Numbers, mask: RealSteps, ragged: bool) -> ImageBatch:
         """Each frame once, however many windows hold it."""

@@ -12,6 +12,7 @@ import xxhash
 from prep.errors import PrepError
 from prep.fields import AnyField
 from prep.format import names, version_1
+from prep.format.pages import PAGE_CHECKSUM, page_count
 from prep.ops.statistics import Statistics
 from prep.storage.folder import Bytes, Folder, Missing
 
@@ -38,7 +39,13 @@ class Group(NamedTuple):
     index_checksum: int
 
 
-class Shard(msgspec.Struct, frozen=True, gc=False, rename={"hashes_checksum": "census_checksum", "packed": "groups"}):
+class Shard(
+    msgspec.Struct,
+    frozen=True,
+    gc=False,
+    omit_defaults=True,
+    rename={"hashes_checksum": "census_checksum", "packed": "groups"},
+):
     name: str
     rows: int
     size: int
@@ -48,10 +55,16 @@ class Shard(msgspec.Struct, frozen=True, gc=False, rename={"hashes_checksum": "c
     counts: dict[str, list[int]]
     """For each counted column, a number for each row."""
     hashes_checksum: str
+    pages_checksum: str = ""
+    """Set if its index ends with the checksums of its pages, as those of episodes do."""
 
     @property
     def groups(self) -> list[Group]:
         return list(map(Group._make, np.frombuffer(self.packed, GROUP).tolist()))
+
+    def index_bytes(self, columns: int) -> int:
+        pages = page_count(self.size) if self.pages_checksum else 0
+        return names.index_bytes(self.rows, columns) + pages * PAGE_CHECKSUM.itemsize
 
 
 @dataclass(frozen=True)

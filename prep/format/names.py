@@ -95,5 +95,5 @@ def index_row_bytes(columns: int) -> int:
 
 
 def index_bytes(rows: int, columns: int) -> int:
-    """The size of an index file: an entry for each row, and then the rows' hashes."""
+    """An index file has an entry for each row and then the rows' hashes, before any checksums of pages."""
     return rows * (index_row_bytes(columns) + _ROW_HASH_BYTES)

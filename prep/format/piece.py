@@ -42,11 +42,17 @@ class Piece(msgspec.Struct, frozen=True, gc=False):
     named: bool
     """Whether its labels are the names of classes."""
     further_rows: int = 0
+    earlier: list[Piece] = []
+    """The other pieces of its batch, whose names sort before its own. They have rows and nothing else."""
 
     @property
     def converted(self) -> int:
-        """The samples that gave its rows."""
-        return self.rows - self.further_rows
+        """The samples that gave its batch's rows."""
+        return sum(own.rows - own.further_rows for own in (*self.earlier, self))
+
+    @property
+    def files(self) -> list[str]:
+        return [own.name for own in (*self.earlier, self)]
 
     @property
     def chunks(self) -> int:

@@ -18,9 +18,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import LABEL, Field
+from prep.fields import FIRST_STEP, LABEL, Field
 from prep.format import names
 from prep.format.manifest import GROUP, Shard, checksum, to_json
+from prep.format.pages import page_checksums
 from prep.format.row_hashes import ROW_HASH
 from prep.ops.statistics import Statistics
 from prep.ops.stored_values import Numbers
@@ -89,7 +90,7 @@ class Receipt:
 def is_whole(shard: Shard, columns: int, size_of: Callable[[str], int | None], place: str | None = None) -> bool:
     """Whether the shard and its index are there at their full sizes. `place` is where it lies, if not at the top."""
     sizes = size_of(place or shard.name), size_of(names.index(shard.name))
-    return sizes == (shard.size, names.index_bytes(shard.rows, columns))
+    return sizes == (shard.size, shard.index_bytes(columns))
 
 
 def write_shard(
@@ -216,8 +217,10 @@ def describe_shard(name: str, data: Bytes, columns: Sequence[Field]) -> tuple[Re
             (len(index), offset, size, xxhash.xxh3_64_intdigest(content), xxhash.xxh3_64_intdigest(indexes[-1]))
         )
     tail, packed = b"".join(all_hashes), np.array(groups, GROUP).tobytes()
-    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), packed, counts, checksum(tail))
-    return Receipt(shard, account), b"".join([*indexes, tail])
+    pages = page_checksums(view).tobytes() if FIRST_STEP in columns else b""
+    checksums = checksum(tail), checksum(pages) if pages else ""
+    shard = Shard(name, file.metadata.num_rows, len(view), checksum(view), packed, counts, *checksums)
+    return Receipt(shard, account), b"".join([*indexes, tail, pages])
 
 
 def index_is_right(data: Bytes, shard: Shard, index: Bytes, columns: Sequence[Field]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from prep.fields import BOXES, Boxes, LabelSet, Mask
 from prep.format import names
+from prep.format.episode_rows import EpisodeRows
 from prep.format.figures import psnr
 from prep.format.manifest import Manifest
 from prep.words import counted, printable, size_in_words, some
@@ -21,14 +22,16 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
     others = f", with {counted(manifest.passed_over, 'other file')} passed over" if manifest.passed_over else ""
     facts = {
         "rows": f"{manifest.rows:,} in {counted(len(manifest.shards), 'shard')}"
-        + f", from {counted(manifest.samples, 'sample')}" * bool(manifest.recipe.get("yields")),
+        + f", from {counted(manifest.samples, 'sample')}"
+        * bool(manifest.recipe.get("yields") or manifest.further_rows),
         "classes": _classes(manifest),
         **{column.name: _ids(manifest, column.name) for column in manifest.columns if isinstance(column, Mask)},
         "boxes": _boxes(manifest),
-        "steps": _spread(manifest, "steps", "an episode"),
-        "points": _spread(manifest, "points", "a shape"),
+        "steps": _spread(_episode_steps(manifest), "a clip" if manifest.recipe["kind"] == "videos" else "an episode"),
+        "points": _spread(_counts(manifest, "points"), "a shape"),
         "columns": ", ".join(map(str, manifest.columns)),
-        "left out": _left_out(manifest),
+        "left out": _named(manifest, "left_out/", "only numbers and text that the first episodes agree on are stored"),
+        "in extra": _named(manifest, "in_extra/", "the first clouds have no such arrays, so they have no columns"),
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
         "repeats": _repeats(manifest),
         "layout": manifest.layout + others,
@@ -77,8 +80,16 @@ def _boxes(manifest: Manifest) -> str:
     return f"{total:,}, with {fewest:,} to {most:,} in an image{dropped}"
 
 
-def _spread(manifest: Manifest, column: str, each: str) -> str:
-    counts = sorted(count for shard in manifest.shards for count in shard.counts.get(column, ()))
+def _counts(manifest: Manifest, column: str) -> list[int]:
+    return [count for shard in manifest.shards for count in shard.counts.get(column, ())]
+
+
+def _episode_steps(manifest: Manifest) -> list[int]:
+    return EpisodeRows.of(manifest).lengths.tolist() if _counts(manifest, "steps") else []
+
+
+def _spread(counts: list[int], each: str) -> str:
+    counts = sorted(counts)
     return (
         f"{sum(counts):,}, with {counts[0]:,} to {counts[-1]:,} in {each} (median {counts[len(counts) // 2]:,})"
         if counts
@@ -86,9 +97,9 @@ def _spread(manifest: Manifest, column: str, each: str) -> str:
     )
 
 
-def _left_out(manifest: Manifest) -> str:
-    fields = sorted(name.removeprefix("left_out/") for name in manifest.figures if name.startswith("left_out/"))
-    return f"{some(fields, len(fields))}: only numbers with a row for each step are stored" if fields else ""
+def _named(manifest: Manifest, figure: str, why: str) -> str:
+    fields = sorted(name.removeprefix(figure) for name in manifest.figures if name.startswith(figure))
+    return f"{some(fields, len(fields))}: {why}" if fields else ""
 
 
 def _repeats(manifest: Manifest) -> str:

@@ -1,10 +1,10 @@
-"""The episode kernel: choose, cast, transform and validate once. One episode is one row."""
+"""The episode kernel's settings, and the columns that the first episodes give."""
 
-import shlex
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -12,18 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject, Unusable
-from prep.fields import AnyField, Array, Field, Frames, Number
-from prep.fields.field import Encoded
-from prep.kernels import LARGE_ROW_BYTES, MAX_ROW_BYTES, Convert, Recipe, Row
+from prep.fields import FIRST_STEP, STEPS, AnyField, Array, Field, Frames, PixelMaps, Text
+from prep.kernels import LARGE_ROW_BYTES, Recipe
+from prep.kernels.episode_fields import (
+    RESERVED,
+    Arrays,
+    Fields,
+    as_picture,
+    cast,
+    changes,
+    first_steps,
+    is_camera,
+    is_map,
+    resized_maps,
+    step_count,
+    value_column,
+)
 from prep.kernels.images import Images
-from prep.kernels.stored_images import StoredImages
+from prep.kernels.reader import Read, accepted, read_file, reader
+from prep.kernels.stored_episodes import StoredEpisodes
 from prep.kernels.user.calls import checked
 from prep.kernels.user.code import UserCode
-from prep.ops.statistics import Statistics, measure, merge
-from prep.records import Accepts, Content, Episode, Picture
+from prep.records import Accepts, Content, Episode, Streamed
 from prep.settings import check_settings
-
-Arrays = dict[str, NDArray[Any]]
 
 _PROBES = 5
 """Fields and shapes are those of most of the first episodes, so that one bad one does not condemn the rest."""
@@ -31,23 +42,15 @@ _PROBES = 5
 _PROBE_BYTES = 256 << 20
 """Those are in memory together, so large ones are fewer."""
 
-_LARGE = 65504
-"""A field with such values, as timestamps have, would lose its detail in the cast."""
-
-_MOST_MEASURED = 4096
-_MEASURED_AT_ONCE = 1 << 24
-_RESERVED = ("steps", "key", "length", "mask", "goal", "episode", "start")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Episodes:
     """Store each episode's steps in order, checked once, with each field's statistics."""
 
     kind: ClassVar[str] = "episodes"
-    accepts: ClassVar[Accepts] = Accepts(Content.EPISODE)
 
     fields: tuple[str, ...] | None = None
-    """The arrays to keep. By default all that hold numbers."""
+    """The arrays, texts and single values to keep. By default all."""
     cast: Literal["float32", "float64", "float16"] = "float32"
     """The type of floating-point fields. Others, and those with values as large as timestamps, keep theirs."""
     transform: Callable[[Arrays], Arrays] | None = None
@@ -61,6 +64,12 @@ class Episodes:
     """The frames to keep, by column name. By default all; with no names, none."""
     frames: Images = field(default_factory=lambda: Images(encoding="jpeg"))
     """How frames are stored."""
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The width and height of single cameras or depth maps, in place of the size of the others."""
+    read: Read | None = None
+    """For any other format, from one file's bytes to its episode: a dict of arrays, texts and single values."""
+    suffixes: tuple[str, ...] = ()
+    """How the names of the files that read gets must end. By default it gets every file."""
 
     def __post_init__(self) -> None:
         if isinstance(self.limits, Mapping):
@@ -68,7 +77,9 @@ class Episodes:
                 name: bound.tolist() if hasattr(bound, "tolist") else bound for name, bound in self.limits.items()
             }
             object.__setattr__(self, "limits", listed)
-        check_settings(self, "transform", "frames")
+        if isinstance(self.suffixes, str):
+            object.__setattr__(self, "suffixes", (self.suffixes,))
+        check_settings(self, "transform", "frames", "read")
         if not isinstance(self.frames, Images):
             raise PrepError(f"frames can't be {self.frames!r}. Give a kernel, such as prep.Images(encoding='jpeg').")
         if self.frames.dtype != "uint8":
@@ -77,277 +88,244 @@ class Episodes:
             raise PrepError("halves and mask_border are for `prep images`, and not for frames. Leave them out.")
         if self.frames.transform is not None:
             raise PrepError("frames takes no transform. The episodes' own transform changes their arrays.")
+        for name in self.sizes:
+            self.frames_of(name)
+        self._reader  # noqa: B018
 
     @cached_property
     def _function(self) -> UserCode | None:
         return None if self.transform is None else UserCode.of(self.transform)
 
+    @cached_property
+    def _reader(self) -> UserCode | None:
+        return reader(self.read, self.suffixes)
+
+    @property
+    def accepts(self) -> Accepts:
+        return accepted(Content.EPISODE, self.read, self.suffixes)
+
     @property
     def threaded(self) -> bool:
-        return self.transform is None
+        return self.transform is None and self.read is None
 
     def recipe(self) -> Recipe:
         own = {name: getattr(self, name) for name in ("fields", "cast", "limits", "cameras")}
-        return own | self.frames.recipe() | {"transform": self._function and self._function.fingerprint}
+        own |= {"sizes": self.sizes or None, "suffixes": self.suffixes or None}
+        code = {"transform": self._function, "read": self._reader}
+        return own | self.frames.recipe() | {name: own and own.fingerprint for name, own in code.items()}
 
     def warm_up(self) -> None:
         self.frames.warm_up()
 
-    def resolve(self, first: Iterator[Episode], saved: Sequence[AnyField] = ()) -> _Resolved:
-        episodes, sizes = [], []
-        for episode in first:
-            episodes.append(episode)
-            sizes.append(sum(sum(map(_size, v)) if isinstance(v, list) else v.nbytes for v in episode.values()))
-            if len(episodes) == _PROBES or sum(sizes) > _PROBE_BYTES:
-                break
-        if not episodes and not saved:
-            raise Unusable(
-                "neither it nor any episode before it can be read: each is damaged, incomplete or too large."
-            )
-        all_arrays, all_cameras = list(map(_array_names, episodes)), list(map(_camera_names, episodes))
-        for flag, asked, each in (("fields", self.fields, all_arrays), ("cameras", self.cameras, all_cameras)):
-            present = dict.fromkeys(name for names in each for name in names)
-            if unknown := [name for name in asked or () if name not in present and not saved]:
-                have = ", ".join(present) or "none"
-                other = any(unknown[0] in _other_names(episode) for episode in episodes)
-                why = f" {unknown[0]} is there, but it is not numbers with a row for each step." * other
-                raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {have}.{why}")
-        arrays, cameras = _usual(all_arrays), _usual(all_cameras)
-        if saved and self.transform is None:
-            arrays = [column.name for column in saved if isinstance(column, Array)]
-        fields, results = self.fields or tuple(arrays), []
-        for episode in episodes:
-            with suppress(Reject):
-                results.append(self._stored(episode, fields))
-        forms = _usual([[(name, _kind(a), a.shape[1:]) for name, a in result.items()] for result in results])
-        by_name: dict[str, Array] = {}
-        for name, kind, shape in forms:  # One episode with values too large for the cast widens the column.
-            dtype = np.result_type(*(r[name].dtype for r in results if name in r and _kind(r[name]) == kind))
-            by_name.setdefault(name, Array(name, dtype.name, (-1, *shape)))
-        columns = [column for column in saved if isinstance(column, Array)] or list(by_name.values())
-        filmed = {column.name: [column] for column in saved if isinstance(column, Frames)}
-        kernels = {
-            name: self.frames.resolve_frames(
-                (frame for e in episodes for frame in e.get(name, ())), filmed.get(name, ())
-            )
-            for name in (filmed if saved else cameras if self.cameras is None else self.cameras)
-        }
-        limits = self._limits(columns, list(kernels))
-        steps = sum(len(next(iter(result.values()))) for result in results) / max(1, len(results))
-        step = sum(c.decoded_bytes for c in columns) + sum(k.row_bytes(0) for k in kernels.values())
-        growth, large = (
-            steps * step / max(1, sum(sizes) / max(1, len(sizes))),
-            max([steps * step, *sizes]) > LARGE_ROW_BYTES,
-        )
-        return _Resolved(self, fields, tuple(columns), limits, kernels, growth, steps * step, large)
+    def frames_of(self, name: str) -> Images:
+        """How one camera is stored."""
+        if name not in self.sizes:
+            return self.frames
+        return replace(self.frames, width=self.sizes[name][0], height=self.sizes[name][1], longest=None, shortest=None)
 
-    def _limits(self, columns: list[Array], cameras: list[str]) -> dict[str, Any]:
-        """The bounds that apply, once the columns are known to be sound."""
-        known = {column.name: column for column in columns}
-        if not known:
-            raise PrepError("The first episodes have no array of numbers in common. Check the input, and --fields.")
-        if taken := [name for name in known if name in (*_RESERVED, *cameras)]:
-            raise PrepError(
-                f"A field can't be named {taken[0]}. Leave it out with --fields, or rename it in a transform."
-            )
-        return {name: _bound(name, bound, known) for name, bound in self.limits.items()}
+    def _episode_of(self, record: Any) -> Episode:
+        return read_file(self._reader, record) if self._reader else record
 
-    def _stored(self, episode: Episode, fields: Sequence[str]) -> Arrays:
-        def cast(values: object) -> NDArray[Any]:
-            array = np.asarray(values)
-            if array.dtype.kind != "f":
-                return array
-            return array.astype(np.promote_types(array.dtype, self.cast) if _is_large(array) else self.cast, copy=False)
+    def keeps(self, name: str, episode: Fields) -> bool:
+        """Whether one of its arrays is kept. One of frames may be chosen as a field or as a camera."""
+        if name in (*(self.fields or ()), *(self.cameras or ())):
+            return True
+        array = episode.arrays.get(name)
+        frames = array is not None and is_camera(name, array.dtype, array.shape[1:])
+        return self.fields is None and not (frames and self.cameras is not None)
 
-        if lacking := [name for name in fields if name not in _array_names(episode)]:
+    def kept(self, episode: Fields, fields: Sequence[str], cameras: Collection[str]) -> Fields:
+        """With only these arrays, cast and transformed. Those that are named in `cameras` become cameras."""
+        if lacking := [n for n in fields if n not in episode.arrays | episode.streams and n not in cameras]:
             raise Reject("missing field", lacking[0])
-        arrays = {name: cast(episode[name]) for name in fields}
+        arrays = self._transformed({n: cast(episode.arrays[n], self.cast) for n in fields if n in episode.arrays})
+        streams = {name: episode.streams[name] for name in fields if name in episode.streams}
+        filmed: dict[str, Any] = {n: own.pop(n) for own in (arrays, streams) for n in list(own) if n in cameras}
+        return replace(episode, arrays=arrays, streams=streams, cameras=episode.cameras | filmed)
+
+    def _transformed(self, arrays: Arrays) -> Arrays:
         if (function := self._function) is None:
             return arrays
-        steps = _steps(arrays)
-        if function.yields:
-            raise Unusable("an episode's transform must return one dict, and this one yields.")
+        if function.yields or not arrays:
+            why = "must return one dict, and this one yields" if arrays else "gets its arrays, and none is kept"
+            raise Unusable(f"an episode's transform {why}.")
+        steps = step_count(arrays)
         (result,) = function.results({name: own.copy() for name, own in arrays.items()}, {})
-        arrays = {name: cast(values) for name, values in checked(result).items()}
+        arrays = {name: cast(values, self.cast) for name, values in checked(result).items()}
         if odd := [n for n, a in arrays.items() if a.dtype.kind not in "biuf" or a.shape[:1] != (steps,)]:
             raise Unusable(
                 f"the transform must give numbers with a row for each of {steps} steps, and {odd[0]} is not."
             )
         return arrays
 
-
-@dataclass(frozen=True)
-class _Resolved:
-    """An episode kernel that knows its fields."""
-
-    asked: Episodes
-    fields: tuple[str, ...]
-    arrays: tuple[Array, ...]
-    limits: dict[str, Any]
-    cameras: dict[str, StoredImages]
-    growth: float
-    usual_bytes: float
-    """The mean stored size of the first episodes. A compressed file's own size says little of that."""
-    large: bool
-    """Whether the first episodes are too large for several threads to hold a shard each."""
-
-    @property
-    def threaded(self) -> bool:
-        return self.asked.threaded and not self.large
-
-    @cached_property
-    def frames(self) -> dict[str, Frames]:
-        images = {name: kernel.image() for name, kernel in self.cameras.items()}
-        return {
-            name: Frames(
-                name, shape=(-1, *i.shape), encoding="jpegs" if i.compressed else "array", mean=i.mean, std=i.std
+    def resolve(
+        self, first: Iterator[Any], saved: Sequence[AnyField] = (), episode_of: Callable[[Any], Episode] | None = None
+    ) -> StoredEpisodes:
+        episode_of = episode_of or self._episode_of
+        episodes, sizes = self._probed(first, episode_of, saved)
+        self._check_names(episodes if not saved else [])
+        names = _usual([[n for n in (*own.arrays, *own.streams) if self.keeps(n, own)] for own in episodes])
+        names += [n for n in self.fields or () if n not in names and any(n in e.arrays | e.streams for e in episodes)]
+        if saved and self.transform is None:
+            names = [column.name for column in saved if column.shape[:1] == (-1,)]
+        elif self.fields:
+            names.sort(key=[*self.fields, *names].index)
+        results = []
+        for episode in episodes:
+            with suppress(Reject):
+                results.append(self.kept(episode, names, [c.name for c in saved if isinstance(c, Frames)]))
+        heads = [own.arrays | {n: cast(_head(s), self.cast) for n, s in own.streams.items()} for own in results]
+        arrays, filmed = self._array_columns(heads)
+        cameras = [
+            name for name in self.cameras or _usual([list(own.cameras) for own in episodes]) if name not in filmed
+        ]
+        cameras = filmed + cameras * (self.cameras != ())
+        values = self._value_columns(episodes)
+        if saved:
+            arrays = [column for column in saved if isinstance(column, Array) and column.free_sides]
+            cameras = [column.name for column in saved if isinstance(column, Frames)]
+            values = [column for column in saved if column.shape[:1] != (-1,) and column not in (STEPS, FIRST_STEP)]
+        kernels = {
+            name: self.frames_of(name).resolve_frames(
+                _frames(name, results or episodes), [c for c in saved if c.name == name]
             )
-            for name, i in images.items()
+            for name in cameras
         }
+        self._check_columns(arrays, cameras, values)
+        limits = {name: _bound(name, bound, {own.name: own for own in arrays}) for name, bound in self.limits.items()}
+        steps = sum(map(_about_steps, results)) / max(1, len(results))
+        usual = steps * (sum(c.decoded_bytes for c in arrays) + sum(k.row_bytes(0) for k in kernels.values()))
+        streamed = any(isinstance(own, Streamed) for e in episodes for own in (e.cameras | e.streams).values())
+        return StoredEpisodes(
+            self,
+            episode_of,
+            tuple(names),
+            tuple(arrays),
+            kernels,
+            tuple(values),
+            limits,
+            divisible=not saved or FIRST_STEP in saved,
+            growth=1 if streamed else usual / max(1, sum(sizes) / max(1, len(sizes))),
+            usual_bytes=usual,
+            large=max([usual * (not streamed), *sizes]) > LARGE_ROW_BYTES,
+            streamed=streamed,
+        )
 
-    def columns(self) -> tuple[AnyField, ...]:
-        return *self.arrays, *self.frames.values(), Number("steps", counted=True)
+    def _probed(
+        self, first: Iterator[Any], episode_of: Callable[[Any], Episode], saved: Sequence[AnyField]
+    ) -> tuple[list[Fields], list[int]]:
+        """The first episodes that can be read, and the bytes that each holds."""
+        episodes, sizes, why = [], [], "each is damaged, incomplete or too large"
+        for record in first:
+            try:
+                episode = Fields.of(episode_of(record))
+                for name, own in (episode.cameras | episode.streams).items():
+                    chosen = self.cameras if name in episode.cameras else self.fields
+                    if isinstance(own, Streamed) and (chosen is None or name in chosen):
+                        _head(own)
+            except Reject as reject:
+                why = f"this one is a reject ({f'{reject.reason}: {reject.detail}'.strip(': ')})"
+                continue
+            frames = (frame for own in episode.cameras.values() if isinstance(own, list) for frame in own)
+            episodes.append(episode)
+            sizes.append(sum(own.nbytes for own in episode.arrays.values()) + sum(map(len, frames)))
+            if len(episodes) == _PROBES or sum(sizes) > _PROBE_BYTES:
+                break
+        if not episodes and not saved:
+            raise Unusable(f"neither it nor any sample before it can be read: {why}.")
+        return episodes, sizes
 
-    def row_bytes(self, sample_bytes: float) -> float:
-        return max(sample_bytes * max(1, self.growth) * 1.5, self.usual_bytes)
-
-    def seconds(self, sample_bytes: float) -> float:
-        return 1e-3 + 12e-9 * sample_bytes
-
-    def statistics(self, values: Mapping[str, Sequence[Encoded]]) -> dict[str, Statistics]:
-        measured = {}
-        for column in self.arrays:
-            if values[column.name] and 0 < (width := int(np.prod(column.shape[1:]))) <= _MOST_MEASURED:
-                steps = np.concatenate(list(map(column.decode, values[column.name])))
-                at_once = _MEASURED_AT_ONCE // width  # They are measured as float64.
-                pieces = [measure(steps[start : start + at_once]) for start in range(0, len(steps), at_once)]
-                measured[column.name] = merge(pieces) if len(pieces) > 1 else pieces[0]
-        return measured
-
-    def converter(self, figures: Counter[str]) -> Convert[Episode]:
-        converters = {name: kernel.converter(figures) for name, kernel in self.cameras.items()}
-
-        def convert(episode: Episode, measure: bool) -> Row:
-            arrays = self.asked._stored(episode, self.fields)
-            steps = _steps({**arrays, **{name: episode.get(name, []) for name in self.cameras}})
-            size = sum(array.nbytes for array in arrays.values())
-            _check_row(size + steps * sum(k.row_bytes(0) for k in self.cameras.values() if k.asked.encoding == "raw"))
-            checked = [self._validated(column, arrays) for column in self.arrays]
-            self._check_nothing_is_dropped(episode, arrays)
-            values = [
-                column.encode(_narrowed(array, column)) for array, column in zip(checked, self.arrays, strict=True)
-            ]
-            shown = range(min(steps // 2, 32), steps, 64)
-            for name in self.cameras:
-                frames: list[Encoded] = []
-                for step, frame in enumerate(episode[name]):
-                    try:
-                        frames += converters[name](frame, measure and step in shown)
-                    except Reject as reject:
-                        raise Reject(
-                            f"frame {reject.reason}", f"{name}, step {step}. {reject.detail}".strip()
-                        ) from None
-                    _check_row(size := size + _size(frames[-1]))
-                values.append(self.frames[name].encode(frames))
-            if self.asked.fields is None:
-                figures.update(f"left_out/{name}" for name in _other_names(episode))
-            return *values, steps
-
-        return convert
-
-    def _check_nothing_is_dropped(self, episode: Episode, arrays: Arrays) -> None:
-        """The columns come from the first episodes, so this one may have more."""
-        for flag, asked, kept, present in (
-            ("fields", self.asked.fields, self.fields, _array_names(episode)),
-            ("cameras", self.asked.cameras, tuple(self.cameras), _camera_names(episode)),
-        ):
-            if asked is None and (new := [name for name in present if name not in kept]):
-                raise Unusable(
-                    f"it has {', '.join(new)}, which most of the first episodes lack. To store every episode without "
-                    f"that, pass {shlex.join([f'--{flag}', *kept, '--overwrite'])}. To keep it, prepare the episodes "
-                    "that have it as a data set of their own."
+    def _check_names(self, episodes: Sequence[Fields]) -> None:
+        """Raise for a field or a camera that is asked for, and that none of the episodes has."""
+        fields = dict.fromkeys(n for e in episodes for n in (*e.arrays, *e.streams, *e.texts, *e.values))
+        cameras = dict.fromkeys(name for episode in episodes for name in episode.cameras)
+        cameras |= {n: None for e in episodes for n, a in e.arrays.items() if is_camera(n, a.dtype, a.shape[1:], True)}
+        cameras |= {n: None for e in episodes for n in e.streams if n in (self.cameras or ())}
+        for flag, asked, present in (("fields", self.fields, fields), ("cameras", self.cameras, cameras)):
+            if episodes and (unknown := [name for name in asked or () if name not in present]):
+                why = f" {unknown[0]} is there, but it is neither numbers nor text." * any(
+                    unknown[0] in e.others for e in episodes
                 )
-        if new := [name for name in arrays if all(name != column.name for column in self.arrays)]:
-            raise Unusable(
-                f"it gives {', '.join(new)}, which most of the first episodes did not give, or not in one shape and "
-                "type. Have a transform return the same fields for every episode, or leave it out of --fields, and "
-                "pass --overwrite."
+                why += " Cameras are chosen with --cameras." * (unknown[0] in cameras)
+                raise PrepError(
+                    f"--{flag} names {unknown[0]}, but the episodes have {', '.join(present) or 'none'}.{why}"
+                )
+
+    def _array_columns(self, episodes: Sequence[Arrays]) -> tuple[list[Array], list[str]]:
+        """The columns of the arrays that most of them have, and the names of those that are frames instead."""
+        forms, filmed, columns = [], [], dict[str, Array]()
+        for arrays in episodes:
+            filmed.append(
+                [n for n, a in arrays.items() if is_camera(n, a.dtype, a.shape[1:], n in (self.cameras or ()))]
             )
+            forms.append([(n, _kind(a), *self._form(n, a)) for n, a in arrays.items() if n not in filmed[-1]])
+        for name, kind, type_, shape in _usual(forms):  # One episode with values too large for the cast widens it.
+            dtype = np.result_type(*(own[name].dtype for own in episodes if name in own and _kind(own[name]) == kind))
+            columns.setdefault(name, type_(name, dtype.name, (-1, *shape)))
+        return list(columns.values()), [name for name in _usual(filmed) if name not in columns]
 
-    def _validated(self, column: Field, arrays: Arrays) -> NDArray[Any]:
-        name = column.name
-        if (array := arrays.get(name)) is None:
-            raise Reject("missing field", name)
-        if array.shape[1:] != column.shape[1:]:
-            raise Reject("unsteady shape", f"{name} has steps of shape {array.shape[1:]}, not {column.shape[1:]}")
-        if array.dtype.kind not in "biuf":
-            raise Reject("unsteady type", f"{name} is {array.dtype}, not {column.dtype}")
-        flat = array.reshape(len(array), -1)
-        checks = {"not finite": np.isfinite(flat)} if array.dtype.kind == "f" else {}
-        if array.dtype != column.dtype:
-            both_floats = array.dtype.kind == np.dtype(column.dtype).kind == "f"
-            if not (both_floats or (column.dtype in ("float16", "float32") and _is_large(array))):
-                checks["unsteady type"] = _survives(flat, column.dtype)
-        if name in self.limits:
-            checks["over its limit"] = (flat < np.float64(self.limits[name])) & (flat > -np.float64(self.limits[name]))
-        for reason, good in checks.items():
-            if not good.all():
-                step, dimension = divmod(int(good.argmin()), flat.shape[1])
-                raise Reject(reason, f"{name}, step {step}, dimension {dimension}, value {flat[step, dimension]!s}")
-        return array
+    def _form(self, name: str, array: NDArray[Any]) -> tuple[type[Array], tuple[int, ...]]:
+        """Its column's type, and the shape of a stored step."""
+        if len(array) and is_map(name, array.dtype, array.shape[1:]):
+            return PixelMaps, resized_maps(array[:1], self.frames_of(name)).shape[1:]
+        return Array, array.shape[1:]
 
+    def _value_columns(self, episodes: Sequence[Fields]) -> list[AnyField]:
+        """For the texts and single values. Text that changes at most steps is left out: each would be a row."""
+        columns: list[AnyField | None] = []
+        for name in dict.fromkeys(name for own in episodes for name in (*own.texts, *own.values)):
+            texts = [own.texts[name] for own in episodes if name in own.texts]
+            values = [own.values[name] for own in episodes if name in own.values]
+            if name in RESERVED or (self.fields is not None and name not in self.fields):
+                continue
+            if texts:
+                steady = 2 * sum(len(changes(own)) for own in texts) < sum(map(len, texts))
+                columns.append(Text(name) if steady or self.fields else None)
+            else:
+                column = value_column(name, values)
+                columns.append(
+                    column if self.fields or isinstance(column, Text) or len(values) == len(episodes) else None
+                )
+        return list(filter(None, columns))
 
-def _narrowed(array: NDArray[Any], column: Field) -> NDArray[Any]:
-    """A sound array in its column's type. Values that are too large for that stop the job."""
-    if array.dtype != column.dtype and _is_large(array):
-        large = array[(array >= _LARGE) | (array <= -_LARGE)]
-        if len(lost := large[~_survives(large, column.dtype)]):
-            raise Unusable(
-                f"its {column.name} holds {lost[0]!s}, which would lose its detail as {column.dtype}, the type that "
-                "the first episodes gave that field. Pass --cast float64 --overwrite."
+    def _check_columns(self, arrays: Sequence[Array], cameras: Sequence[str], values: Sequence[Field]) -> None:
+        if not (arrays or cameras):
+            raise PrepError("The first episodes have no array of numbers in common. Check the input, and --fields.")
+        names = [*(column.name for column in (*arrays, *values)), *cameras]
+        if taken := [name for name in names if name in RESERVED or names.count(name) > 1]:
+            raise PrepError(
+                f"A field can't be named {taken[0]}. Leave it out with --fields, or rename it in a transform."
             )
-    return array.astype(column.dtype, copy=False)
+        sized = [*cameras, *(column.name for column in arrays if isinstance(column, PixelMaps))]
+        if unknown := [name for name in self.sizes if name not in sized]:
+            raise PrepError(f"--sizes names {unknown[0]}, but the cameras are {', '.join(sized) or 'none'}.")
+        if (self.frames.width or self.frames.shrinks) and not sized:
+            warnings.warn("A size is given for frames, but these episodes have no camera.", stacklevel=1)
 
 
-def _survives(array: NDArray[Any], dtype: str) -> NDArray[np.bool_]:
-    """Which values are exactly the same in another type."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        other = array.astype(dtype)
-        same: NDArray[np.bool_] = (other == array) & (other.astype(array.dtype) == array)
-    return same
+def _head(field: Streamed) -> Any:
+    """Its first step, in a list."""
+    if not (steps := first_steps(field, 1)):
+        raise Reject("empty")
+    return steps
 
 
-def _is_large(array: NDArray[Any]) -> bool:
-    """Whether any finite value is as large as `_LARGE`."""
-    if not array.size or -_LARGE < float(array.min()) <= float(array.max()) < _LARGE:
-        return False
-    return bool((np.isfinite(array) & ((array >= _LARGE) | (array <= -_LARGE))).any())
+def _frames(name: str, episodes: Sequence[Fields]) -> Iterator[Any]:
+    """The first few of each episode."""
+    for episode in episodes:
+        with suppress(Reject):
+            steps = (episode.cameras | episode.arrays | episode.streams).get(name, ())
+            yield from map(as_picture, first_steps(steps, 2 if isinstance(steps, Streamed) else 32))
+
+
+def _about_steps(episode: Fields) -> int:
+    each = (episode.arrays | episode.streams | episode.cameras).values()
+    return next((own.steps if isinstance(own, Streamed) else len(own) for own in each), 0)
 
 
 def _kind(array: NDArray[Any]) -> str:
     """The array's type, with all floats as one."""
     return "float" if array.dtype.kind == "f" else str(array.dtype.name)
-
-
-def _check_row(size: float) -> None:
-    if size > MAX_ROW_BYTES:
-        raise Unusable(
-            f"it would take over {MAX_ROW_BYTES >> 20} MiB stored. Keep less with --fields or --cameras, or store "
-            "frames smaller or as jpeg, and pass --overwrite. Or cut the episode into shorter ones."
-        )
-
-
-def _array_names(episode: Episode) -> list[str]:
-    return [name for name, v in episode.items() if not isinstance(v, list) and v.ndim and v.dtype.kind in "biuf"]
-
-
-def _other_names(episode: Episode) -> list[str]:
-    """Fields that can't be stored: text, and single values."""
-    return [name for name in episode if name not in _array_names(episode) + _camera_names(episode)]
-
-
-def _camera_names(episode: Episode) -> list[str]:
-    return [name for name, value in episode.items() if isinstance(value, list)]
 
 
 def _bound(name: str, bound: Any, columns: Mapping[str, Field]) -> Any:
@@ -362,22 +340,7 @@ def _bound(name: str, bound: Any, columns: Mapping[str, Field]) -> Any:
     raise PrepError(f"There are {counts} limits for {name}, which has {width} dimensions. Pass others with --limits.")
 
 
-def _steps(fields: Mapping[str, Any]) -> int:
-    lengths = {name: len(values) if getattr(values, "ndim", 1) else 0 for name, values in fields.items()}
-    ((usual, _),) = Counter(lengths.values()).most_common(1)
-    if odd := [name for name, length in lengths.items() if length != usual]:
-        other = next(name for name, length in lengths.items() if length == usual)
-        raise Reject("unequal lengths", f"{odd[0]} has {lengths[odd[0]]:,} steps, but {other} has {usual:,}")
-    if not usual:
-        raise Reject("empty")
-    return usual
-
-
 def _usual(lists: list[list[Any]]) -> list[Any]:
     """What at least half of the lists hold, in the order first met."""
     counts = Counter(item for items in lists for item in items)
     return [item for item, count in counts.items() if 2 * count >= len(lists)]
-
-
-def _size(frame: Picture) -> int:
-    return int(frame.nbytes) if isinstance(frame, np.ndarray) else len(frame)

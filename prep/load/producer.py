@@ -21,6 +21,7 @@ from prep.load.pipeline.transform import TransformFailed, check_alike
 from prep.load.pipeline.workers import Workers
 from prep.load.read.prefetch import Prefetcher, default_workers, window_size
 from prep.load.read.resident import Resident
+from prep.load.read.step_window import StepReads
 from prep.load.read.stores import Stores
 from prep.load.samplers.rows import Rows
 from prep.load.samplers.sampler import BatchIndex, Sampler
@@ -64,6 +65,7 @@ class Producer:
     batch_size: int
     pad: bool
     workers: int | None
+    step_reads: StepReads | None
     resident: Resident | None = None
     _running: _Running | None = None
     _first_types: dict[str, str] = field(default_factory=dict)
@@ -181,7 +183,7 @@ class Producer:
         if transforms and not workers:
             threads = 0  # It seeds the global generators, which the training loop may be using.
         prefetcher = Prefetcher(
-            self.stores, self.wanted, self.epochs, steps_per_load, threads, depth, not self.resident
+            self.stores, self.wanted, self.epochs, steps_per_load, threads, depth, not self.resident, self.step_reads
         )
         buffers = BufferPool((depth + 3) * max(1, len(spec.array_bytes) + bool(spatial.crop or spatial.varied)))
         self._running = _Running(os.getpid(), prefetcher, workers, buffers)

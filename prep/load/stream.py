@@ -4,7 +4,7 @@ import json
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from prep.errors import PrepError
-from prep.fields import Image
+from prep.fields import Field, Image
 from prep.format.manifest import JsonObject
 from prep.format.versions import kept_versions, version_with_id
 from prep.load.adapters.host import Host
@@ -29,7 +29,9 @@ from prep.load.pipeline.make import PerChannel, Pipeline
 from prep.load.pipeline.spatial import Spatial
 from prep.load.pipeline.transform import Transform, Transforms, check_transform
 from prep.load.producer import VALID, Batch, Producer
+from prep.load.read import prefetch
 from prep.load.read.prefetch import window_size
+from prep.load.read.step_window import StepReads
 from prep.load.samplers.groups import Groups
 from prep.load.samplers.rows import Rows
 from prep.load.samplers.sampler import Sampler
@@ -113,22 +115,30 @@ class Stream:
         self.dataset = dataset = opened(data)
         self.batch_size, self.drop_last = int(batch_size), bool(options.get("drop_last"))
         self.stats, self._pad = Stats(), bool(options.get("pad"))
-        manifest, self._sampler = dataset.manifest, options.get("sample") or Rows()
-        self._epochs = epochs = _epochs(dataset, self._sampler, self.batch_size, bool(shuffle))
+        manifest, self._sampler = dataset.manifest, (options.get("sample") or Rows()).over(dataset.manifest)
+        by_steps = _step_reads(dataset, self._sampler, [])
+        self._epochs = epochs = _epochs(
+            dataset, self._sampler, self.batch_size, bool(shuffle), by_steps.block if by_steps else 0
+        )
         wanted, starts = dataset.choice.support, epochs.row_starts
         offered = len(wanted) if starts is None else Fixed(wanted).of_samples(starts).size
         window = window_size(dataset.stores, wanted, offered, epochs.shuffle)
         self._order = Order(epochs.lanes, epochs.total, window, int(options.get("seed", 0)), epochs.shuffle)
         self._position = Position()
-        _warn_of_waste(dataset, isinstance(self._sampler, Groups) and not options.get("resident"))
+        if not by_steps:
+            _warn_of_waste(dataset, isinstance(self._sampler, Groups) and not options.get("resident"))
         rank, world_size, self._shard = options.get("rank"), options.get("world_size"), options.get("shard")
         self._given_rank = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._rank()  # Refuses at once what is already in doubt.
 
-        asked, affine = choose_columns(manifest.columns, options.get("columns"), options.get("key", False))
+        asked, affine = choose_columns(
+            manifest.columns, options.get("columns"), options.get("key", False), self._sampler.usual_texts()
+        )
         fields = self._sampler.choose(manifest, asked)
         images = [field for field in fields if isinstance(field, Image)]
-        if options.get("columns") is not None and (unused := [field.name for field in asked if field not in fields]):
+        if options.get("columns") is not None and (
+            unused := [own.name for own in asked if own.name not in {f.name for f in fields}]
+        ):
             warnings.warn(f"{type(self._sampler).__name__} does not give the stored {', '.join(unused)}.", stacklevel=3)
         if normalised is not None and not images:
             warnings.warn(
@@ -150,7 +160,13 @@ class Stream:
         self._pipeline, fields = pipeline, [*fields, *pipeline.spatial.hidden]
         if self._pad and any(field.name == VALID for field in fields):
             raise PrepError(f"pad=True adds {VALID}, and this data set has that column. Leave it out with columns=.")
-        settings = epochs, self.batch_size, self._pad, options.get("workers")
+        settings = (
+            epochs,
+            self.batch_size,
+            self._pad,
+            options.get("workers"),
+            _step_reads(dataset, self._sampler, fields),
+        )
         self._producer = Producer(dataset.stores, wanted, self._sampler, fields, pipeline, device, *settings)
         if options.get("resident"):
             self._producer.make_resident()
@@ -290,12 +306,19 @@ class Stream:
         return self._given_rank or (0, 1)
 
 
-def _epochs(data: Dataset, sampler: Sampler, batch_size: int, shuffle: bool) -> Epochs:
+def _step_reads(data: Dataset, sampler: Sampler, fields: Sequence[Field]) -> StepReads | None:
+    """None where whole row groups do as well, since one window holds them all, or where pages have no checksums."""
+    manifest = data.manifest
+    reads = sampler.step_reads(manifest, fields) if all(shard.pages_checksum for shard in manifest.shards) else None
+    return reads if reads and (manifest.bytes > prefetch.WINDOW_BYTES or reads.episodes.divided) else None
+
+
+def _epochs(data: Dataset, sampler: Sampler, batch_size: int, shuffle: bool, block: int) -> Epochs:
     stores, choice = data.stores, data.choice
     if not len(data):
         raise PrepError("There is nothing to load, since no row is chosen.")
     if not isinstance(sampler, Groups):
-        epochs = Epochs(choice, stores.starts, stores.group_starts, sampler.counts(stores), shuffle)
+        epochs = Epochs(choice, stores.starts, stores.group_starts, sampler.counts(stores), shuffle, block)
         if not epochs.total:
             raise PrepError(f"None of the chosen rows gives a sample of {sampler}.")
         return epochs
@@ -348,7 +371,9 @@ def _check_options(batch_size: int, options: Options) -> None:
     if shard not in (None, True, False) or (shard is False and rank is not None):
         raise PrepError(f"shard can't be {shard!r} here. Give True, or False and no rank, for the whole data set.")
     if not hasattr(options.get("sample") or Rows(), "gather"):
-        raise PrepError(f"sample can't be {options['sample']!r:.60}. Give a prep.Windows, Patches or Groups.")
+        raise PrepError(
+            f"sample can't be {options['sample']!r:.60}. Give a prep.Windows, Patches, RandomPoints or Groups."
+        )
     if options.get("pad") and (options.get("drop_last") or isinstance(options.get("sample"), Groups)):
         raise PrepError("pad fills up short batches, and with drop_last or Groups there are none. Leave one out.")
     check_transform(options.get("transform"))

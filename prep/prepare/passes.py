@@ -7,16 +7,18 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prep.fields import FIRST_STEP
 from prep.format import names
 from prep.format.piece import Piece
 from prep.format.shard import Receipt, samples_in
 from prep.kernels import gpus_of
+from prep.kernels.stored_episodes import StoredEpisodes
 from prep.kernels.user.resolved import UserKernel
 from prep.prepare.execute.build import Batch, piece_receipt
 from prep.prepare.execute.merge import Merge, Merging, Rewrite
 from prep.prepare.execute.schedule import batch_tasks
 from prep.prepare.execute.task import Needs, Phase, StartEngine, Task
-from prep.prepare.plan.assign_shards import batch_rows, cut_batches, samples_for_user_code
+from prep.prepare.plan.assign_shards import ENOUGH_SHARDS, batch_rows, cut_batches, samples_for_user_code
 from prep.prepare.plan.merges import plan_joins, plan_merges, share_of_figures
 from prep.prepare.plan.scan import Split
 from prep.prepare.plan.sift import Kept
@@ -48,6 +50,8 @@ def rows_in_a_batch(split: Split, result: ScanResult) -> tuple[int, bool]:
         rows = min(usual, samples_for_user_code(len(result.samples), kernel.calls))
         if kernel.needs_merging or rows < usual:
             return rows, True
+    if isinstance(kernel, StoredEpisodes) and kernel.streamed:  # A few small videos may be much work.
+        return min(batch_rows(result, kernel, asked), -(-len(result.samples) // ENOUGH_SHARDS)), True
     if result.packed and split.recipe["order"] == "mixed":
         rows = batch_rows(result, kernel, asked)
         return rows, rows < len(result.samples)
@@ -73,7 +77,8 @@ def plan_batches(target: Target, split: Split) -> list[Batch]:
 
 def whole_pieces(work: Folder, present: Mapping[str, int], pieces: Sequence[str]) -> Iterator[Piece]:
     """The receipts of those that are there."""
-    return read_all(work, present, [piece_receipt(name) for name in pieces if name in present], Piece)
+    receipts = read_all(work, present, [piece_receipt(name) for name in pieces if name in present], Piece)
+    return (piece for piece in receipts if all(name in present for name in piece.files))
 
 
 def convert_batches(targets: Sequence[Target], batches: Sequence[list[Batch]], engine: StartEngine) -> int:
@@ -139,6 +144,8 @@ def merge_tasks(number: int, target: Target, kept: Kept) -> Iterator[Merge | Rew
         yield Rewrite(number, name, shard.name, shard.size, shard.checksum, cut.kept, cut.rejects, figures, remote)
     recipe, rows, start = target.plan.recipe, pieces.rows, 0
     mixed, named = recipe["order"] == "mixed", any(piece.named for piece in pieces.by_name.values())
+    if FIRST_STEP in target.context.columns and any(piece.further_rows for piece in pieces.by_name.values()):
+        mixed = False  # An episode's rows stay together.
     merges = (
         plan_merges(pieces, recipe["shard_rows"], recipe["seed"]) if mixed else plan_joins(pieces, recipe["shard_rows"])
     )

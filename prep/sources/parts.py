@@ -34,6 +34,8 @@ class Group(NamedTuple):
     parts: list[tuple[str, int]]
     """Each one's role in the sample, and its row among the candidates."""
     problem: Reject | None = None
+    whole_folder: bool = False
+    """Whether the sample is the first part's folder, which is then no class of its own."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ def grouped(candidates: Samples, groups: Sequence[Group]) -> Samples:
     roles = [role for group in groups for role, _ in group.parts]
     firsts = replace(candidates.take([group.parts[0][1] for group in groups]), offsets=None, details={})
     whole = _made_of(firsts, parts, roles, [len(group.parts) for group in groups])
+    if any(folders := [group.whole_folder for group in groups]):
+        name, paths = ("files", whole.files) if whole.members is None else ("members", whole.members)
+        own: Any = {name: pc.if_else(folders, pc.replace_substring_regex(paths, "/[^/]*$", ""), paths)}
+        whole = replace(whole, **own)
     return replace(whole, problems=problems_of(group.problem for group in groups))
 
 

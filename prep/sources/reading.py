@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.records import Content
 from prep.sources.boxes.sources import BOX_SOURCES
+from prep.sources.by_range import read_large_by_range
 from prep.sources.cells import with_fields
 from prep.sources.checks import findings
 from prep.sources.choices import Choices, Finding
@@ -98,6 +99,7 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
     if len(input.excluded):
         choices.note(f"Excluded {some(input.excluded['file'][:3].to_pylist(), len(input.excluded))}.")
     source = settled(source, choices)
+    source = replace(source, read=partial(read_large_by_range, source.read)) if input.accepts.videos else source
     return Reading(
         source,
         splits,
@@ -156,7 +158,7 @@ def _find_unused_table(input: Input, passed_over: list[str]) -> None:
     if layout.layout or layout.table is not None or layout.label_column is not None or "table" in input.choices.used:
         return
     sheets = [name for name in passed_over if re.search(_SHEET, name) and not re.search(NO_LABELS, name)]
-    if sheets and input.accepts.content is Content.PICTURE:
+    if sheets and input.accepts.finds_tables:
         input.choices.find(
             "passed-over",
             f"No row would have a label, and {sheets[0]} would be passed over. To be used, it must be a plain table "

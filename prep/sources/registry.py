@@ -25,10 +25,13 @@ from prep.sources.input import TABLE, Input, named, select
 from prep.sources.layout import Layout, Unclear
 from prep.sources.pattern import Paths, match
 from prep.sources.presets.cifar import CIFAR
+from prep.sources.presets.hdf5_episodes import HDF5
 from prep.sources.presets.hugging_face import is_repository
+from prep.sources.presets.lerobot import LEROBOT
 from prep.sources.presets.npz_episodes import NPZ, NPZ_EPISODES
 from prep.sources.presets.pairs import PAIRS
 from prep.sources.presets.point_files import FLAT_POINT_FILES, POINT_FILES, POINT_FORMAT
+from prep.sources.presets.rlds import RLDS
 from prep.sources.presets.tfrecord_episodes import TFRECORD_EPISODES
 from prep.sources.presets.verification import VERIFICATION
 from prep.sources.source import Source
@@ -43,7 +46,7 @@ SOURCES = (
     *(FOLDERS, FLAT, FILES, FLAT_FILES, NPZ_EPISODES, TFRECORD_EPISODES, POINT_FILES, FLAT_POINT_FILES, RECORDIO, LIST),
     *(archive.source(file_format) for archive in _ARCHIVES.values() for file_format in (None, *_FILE_FORMATS)),
     *(PARQUET, TFRECORD, TFRECORD_FILES, IDX, CIFAR, PAIRS, VERIFICATION, *BOX_SOURCES.values()),
-    *(JSON_LINES, TEXT_ROWS, PREPARED),
+    *(JSON_LINES, TEXT_ROWS, PREPARED, LEROBOT, RLDS, HDF5),
 )
 """Two may share a name if they hold different contents. "flat" is never recognised, only asked for."""
 
@@ -72,7 +75,7 @@ def settled(source: Source, choices: Choices) -> Source:
 def with_given_tables(input: Input) -> Input:
     """Tables that are given as the input are tables of the folder that holds them."""
     layout, content = input.layout, input.accepts.content
-    wanted = content is Content.PICTURE or (content is Content.FILE and layout.image_column)
+    wanted = input.accepts.finds_tables or (content is Content.FILE and layout.image_column)
     if input.accepts.column:
         return input
     if not input.roots or any(root.endswith("/") for root in input.roots):
@@ -175,6 +178,8 @@ def _likeliest(input: Input, claims: dict[Source, pa.Table]) -> dict[Source, pa.
         return {PAIRS: claims[PAIRS]}
     if CIFAR in claims:
         return {CIFAR: claims[CIFAR]} | ({FOLDERS: claims[FOLDERS]} if FOLDERS in claims else {})
+    if RLDS in claims and len(claims[RLDS]) == len(claims[TFRECORD_EPISODES]):
+        del claims[TFRECORD_EPISODES]
     if claims.keys() - {VERIFICATION}:  # Any file may be named .bin.
         claims.pop(VERIFICATION, None)
     if FILES in claims and not input.accepts.suffixes:  # Every name matches, and a container is not a sample itself.

@@ -15,6 +15,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.agreement import SplitSchema, disagreement
 from prep.format.manifest import Manifest, Shard, checksum, id_is_right, own_file, read_splits
+from prep.format.row_hashes import ROW_HASH
 from prep.format.shard import index_is_right
 from prep.format.versions import open_version
 from prep.sources.detect.splits import split_folders
@@ -117,7 +118,8 @@ def _check_shard(folder: Folder, manifest: Manifest, shard: Shard) -> str | None
         if xxhash.xxh3_64_intdigest(index[:size]) != group.index_checksum:
             return f"{name} is damaged: it fails its checksum"
         index = index[size:]
-    if checksum(index) != shard.hashes_checksum:
+    hashes, pages = index[: shard.rows * ROW_HASH.itemsize], index[shard.rows * ROW_HASH.itemsize :]
+    if checksum(hashes) != shard.hashes_checksum or (checksum(pages) if pages else "") != shard.pages_checksum:
         return f"{name} is damaged: it fails its checksum"
     if sum(group.rows for group in shard.groups) != shard.rows:
         return f"{shard.name} has the wrong row count"

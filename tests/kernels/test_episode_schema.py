@@ -1,12 +1,14 @@
 """Episodes that share ids, and episodes that differ from the first five."""
 
 import gzip
+import json
 import re
 import shlex
 
 import numpy as np
 import pytest
-from support import build, by_key, python, write
+from PIL import Image
+from support import build, by_key, noise, python, rows, write
 from test_episodes import fields, frame, npz, steps_of
 from tf_writer import tfrecord
 
@@ -95,10 +97,38 @@ def test_nor_is_a_field_that_a_transform_gives_later(tmp_path, out):
         build(source, out, kernel)
 
 
-def test_fields_that_cant_be_stored_are_named(tmp_path, out, capsys):
-    arrays = {"obs": np.ones((4, 2)), "success": np.array(True), "lang": np.array(["a"] * 4)}
+def test_text_and_single_values_are_kept_and_the_rest_is_named(tmp_path, out, capsys):
+    arrays = {"obs": np.ones((4, 2)), "success": np.array(True), "lang": np.array(["a"] * 4), "z": np.ones(4, complex)}
+    arrays["stamp"] = np.array(list("abcd"))
     source = write(tmp_path / "in", {"1.npz": npz(arrays), "2.npz": npz(arrays | {"late": np.array(1)})})
-    build(source, out, prep.Episodes())
-    assert "left out lang, late, success" in capsys.readouterr().out
-    with pytest.raises(prep.PrepError, match="lang is there, but it is not numbers"):
-        build(source, tmp_path / "other", prep.Episodes(fields=("obs", "lang")))
+    assert [(row["success"], row["lang"]) for row in rows(build(source, out, prep.Episodes()))] == [(1, "a")] * 2
+    assert "left out late, stamp, z" in capsys.readouterr().out
+    with pytest.raises(prep.PrepError, match="z is there, but it is neither numbers nor text"):
+        build(source, tmp_path / "other", prep.Episodes(fields=("obs", "z")))
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_an_array_of_frames_is_a_camera(tmp_path, out, channels_first):
+    frames, grid = noise(4, 20, 30, 3), noise(4, 7, 7, 3)
+    arrays = {"image": np.moveaxis(frames, 3, 1) if channels_first else frames, "grid": grid, "seg": frames[..., 0]}
+    source = write(tmp_path / "in", {"0.npz": npz(arrays)})
+    (row,) = prep.Dataset(build(source, out, prep.Episodes(frames=prep.Images(width=15, height=10))))
+    assert np.array_equal(row["image"], [Image.fromarray(own).resize((15, 10)) for own in frames])
+    assert np.array_equal(row["grid"], grid) and np.array_equal(row["seg"], frames[:, 1::2, 1::2, 0])
+    assert "image" not in prep.Dataset(build(source, tmp_path / "b", prep.Episodes(cameras=[]))).columns
+    kernel = prep.Episodes(fields=["image"], transform=lambda own: own | {"mean": own["image"].mean((1, 2, 3))})
+    assert list(prep.Dataset(build(source, tmp_path / "c", kernel)).columns)[:2] == ["mean", "image"]
+
+
+@pytest.mark.parametrize("engine", ["local", "pool"])
+def test_the_users_reader_takes_any_format(tmp_path, out, engine):
+    def read(file):
+        own = json.loads(file)
+        return own | {"camera": [frame(0, step) for step in range(len(own["action"]))]}
+
+    files = {f"{e}.json": json.dumps({"action": [[e, 0.5]] * 3, "task": "wave", "reward": e / 2}) for e in range(3)}
+    source = write(tmp_path / "in", files | {"README.md": "Not an episode."})
+    row = prep.Dataset(build(source, out, prep.Episodes(read=read, suffixes=".json"), engine=engine))["2.json"]
+    assert (row["action"][0].tolist(), row["task"], row["reward"], len(row["camera"])) == ([2, 0.5], "wave", 1, 3)
+    with pytest.raises(prep.PrepError, match=r"README\.md: your function failed"):
+        build(source, tmp_path / "b", prep.Episodes(read=read))

@@ -107,6 +107,21 @@ def test_merged_statistics_survive_a_large_offset(parts):
     assert merged.std[0] == pytest.approx(whole.std() or 1, rel=1e-5) and merged.mean[0] == pytest.approx(whole.mean())
 
 
+@given(st.lists(st.lists(st.integers(-9, 9), min_size=1, max_size=9), min_size=1, max_size=5))
+def test_the_quantiles_of_small_shards_are_numpys(parts):
+    merged = merge([measure(np.array(part), quantiles=True) for part in parts])
+    assert np.allclose(merged.q01 + merged.q99, np.quantile(np.concatenate(parts), [0.01, 0.99]))
+
+
+@pytest.mark.parametrize("width", [3, 100])
+def test_the_quantiles_of_large_and_unlike_shards_are_near_numpys(width):
+    draw = np.random.default_rng(0)
+    parts = [draw.normal(draw.normal(), draw.uniform(0.2, 2), (draw.integers(99, 5000), width)) for _ in range(30)]
+    each, whole = [measure(part, quantiles=True) for part in parts], np.concatenate(parts)
+    for merged in (merge(each), merge([merge(each[:9]), merge(each[9:])])):
+        assert np.abs([(whole < merged.q01).mean(0) - 0.01, (whole < merged.q99).mean(0) - 0.99]).max() < 0.003
+
+
 @pytest.mark.parametrize("shift", [1, 4])
 def test_each_window_comes_once_over_ranks_and_never_crosses_episodes(episodes, shift):
     ranks = [list(loader(episodes, shift=shift, rank=rank, world_size=2)) for rank in range(2)]
@@ -210,7 +225,7 @@ def test_fields_cameras_and_a_transform_that_is_part_of_the_recipe(tmp_path, out
 
     source = play(tmp_path / "in", ("_top", "_wrist"))
     row = prep.Dataset(build(source, out, kernel(2)))[1]
-    assert list(row) == ["scaled", "frames_top", "steps", "key"]
+    assert list(row) == ["scaled", "frames_top", "steps", "first_step", "key"]
     assert (row["scaled"].tolist(), row["frames_top"].shape) == ([2000, 2002, 2004], (3, 4, 4, 3))
     with pytest.raises(prep.PrepError, match="built with transform="):
         build(source, out, kernel(3))

@@ -237,6 +237,7 @@ SHAPES = [
 
 @settings(max_examples=80)
 @given(NAMES, st.sampled_from(SHAPES), st.sampled_from(list(PACKINGS)), st.data())
+@pytest.mark.slow
 def test_a_random_set_in_a_random_layout_reads_back_right_or_stops(classes, shape, packing, data):
     rows = [
         {"split": split, "label": label, "id": 100 + number, "bucket": number % 2}

@@ -187,7 +187,7 @@ class Order:
 
     def arranged(self, window: list[Piece], epoch: int, draws: int | str) -> Numbers:
         """A window's samples, in the order in which they are taken. `draws` is as `Stage.seed` gives it."""
-        samples = np.concatenate([_numbers(piece) for piece in window])
+        samples = numbers_in(window)
         if not self.shuffle:
             return samples
         samples = samples[seeded.permutation(len(samples), self.seed, draws, "window", int(samples[0]))]
@@ -247,6 +247,10 @@ class RankPlan:
 
 def size(pieces: list[Piece]) -> int:
     return sum(map(len, pieces))
+
+
+def numbers_in(pieces: list[Piece]) -> Numbers:
+    return np.concatenate([_numbers(piece) for piece in pieces])
 
 
 def _numbers(piece: Piece) -> Numbers:

@@ -12,11 +12,13 @@ Names = Sequence[str | EllipsisType]
 """Of columns. `...` stands for those that a batch has by default."""
 
 
-def choose_columns(stored: Sequence[Field], names: Names | None, key: bool) -> tuple[list[Field], bool]:
+def choose_columns(
+    stored: Sequence[Field], names: Names | None, key: bool, texts: Sequence[str] = ()
+) -> tuple[list[Field], bool]:
     """The named ones, or else the usual ones, and the key if it is asked for. Then whether the affine map is."""
     known = {column.name: column for column in stored}
     given = [...] if names is None else [names] if isinstance(names, str) else names
-    usual = [column.name for column in stored if column.in_batches]
+    usual = [column.name for column in stored if column.in_batches or column.name in texts]
     asked = [name for own in given for name in (usual if own is ... else [own])]
     affine = GEOMETRY in asked and GEOMETRY not in known and any(isinstance(column, Image) for column in stored)
     asked = [name for name in asked if not (affine and name == GEOMETRY)]

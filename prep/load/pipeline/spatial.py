@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prep import seeded
 from prep.errors import PrepError
-from prep.fields import BOXES, SOURCE_SIZE, BoxValues, Field, Image, Mask
+from prep.fields import BOXES, SOURCE_SIZE, BoxValues, Field, Image, Mask, PixelMaps
 from prep.fields.boxes import BoxBatch, have_area, moved
 from prep.fields.deferred import Columns, Deferred
 from prep.format.manifest import Manifest
@@ -33,6 +33,7 @@ class Spatial:
     """How the job brought sources to the stored size, if the affine map is asked for."""
     hidden: tuple[Field, ...] = ()
     """Those that are needed, but were not asked for."""
+    maps: tuple[PixelMaps, ...] = ()
 
     @classmethod
     def checked(
@@ -68,6 +69,7 @@ class Spatial:
             tuple(needed),
             recipe["fit"] if affine else "",
             tuple(field for field in needed if field not in fields),
+            tuple(field for field in fields if isinstance(field, PixelMaps)),
         )
 
     def shaped(self, fields: Sequence[Field]) -> list[Field]:
@@ -87,6 +89,9 @@ class Spatial:
                 if self.needed and name == self.needed[0].name:
                     columns |= _boxes(columns, last[1])
                     columns |= {GEOMETRY: self._affine(columns, *last)} if self.fit else {}
+        for column in self.maps:
+            geometry = self._draw(np.broadcast_to(column.image_size, (len(samples), 2)), samples, seed)
+            columns[column.name] = column.warped(columns[column.name], geometry)
         return {name: own for name, own in columns.items() if all(name != field.name for field in self.hidden)}
 
     def _draw(self, sizes: Numbers, samples: NDArray[np.integer], seed: tuple[int | str, ...]) -> Geometry:

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.load.order.numbering import Epochs, Numbering
-from prep.load.order.order import RankPlan
+from prep.load.order.order import Piece, RankPlan, numbers_in
 from prep.load.read.shard_reader import RowGroup
+from prep.load.read.step_window import StepReads, StepWindow
 from prep.load.read.stores import Stores
 from prep.load.samplers.sampler import BatchIndex
 from prep.load.select.choices import Flags, Items
@@ -57,7 +58,7 @@ class ShuffleWindow:
         self, stores: Stores, groups: list[int], pool: ThreadPoolExecutor, wanted: Items, alone: Flags
     ) -> None:
         """Of a group whose rows are read `alone`, only those that are `wanted` are fetched."""
-        self._stores, self._starts = stores, stores.group_starts[groups]
+        self._starts = stores.group_starts[groups]
 
         def read(numbers: Sequence[int]) -> list[RowGroup]:
             return [stores.row_group(own, wanted if alone[own] else None) for own in numbers]
@@ -81,15 +82,9 @@ class ShuffleWindow:
         places[::2] += bases[which]
         return places
 
-    def values(self, located: Sequence[Numbers], rows: Numbers) -> dict[str, StoredValues]:
-        """By column, from what this window and others have located for these rows."""
-        table, columns = np.concatenate(located, axis=1), self._stores.manifest.columns
-        return self._stores.joint(
-            {c.name: StoredValues(table[2 * i], table[2 * i + 1]) for i, c in enumerate(columns)}, rows
-        )
 
-
-Parts = list[tuple[ShuffleWindow | None, Numbers]]
+Window = ShuffleWindow | StepWindow
+Parts = list[tuple[Window | None, Numbers]]
 """A load's samples, by window. Scattered ones have none."""
 
 
@@ -97,14 +92,23 @@ class Prefetcher:
     """The threads behind one reader. They last from pass to pass, until `close`."""
 
     def __init__(
-        self, stores: Stores, wanted: Items, epochs: Epochs, steps_per_load: int, threads: int, depth: int, fetch: bool
+        self,
+        stores: Stores,
+        wanted: Items,
+        epochs: Epochs,
+        steps_per_load: int,
+        threads: int,
+        depth: int,
+        fetch: bool,
+        steps: StepReads | None = None,
     ) -> None:
         """`threads` make up to `depth` loads ahead. With none, the caller makes each load when it asks for it.
 
         `wanted` are the rows of any epoch. Without `fetch`, samples are picked but nothing is read: the caller has
-        the data already.
+        the data already. With `steps`, only those are read of each episode.
         """
         self._stores, self._wanted, self._epochs, self._fetch = stores, wanted, epochs, fetch
+        self._steps = steps
         sizes, self._alone = stores.reads(wanted)
         self._steps_per_load, self._depth = steps_per_load, depth if threads else 0
         self._threads, self._fetchers = ThreadPoolExecutor(max(1, threads), "prep-make"), fetching(stores)
@@ -125,7 +129,7 @@ class Prefetcher:
         A batch that is shorter than `pad_to` is filled up with its last sample, or if empty, the epoch's first.
         """
         pending: deque[Future[T]] = deque()
-        windows: deque[ShuffleWindow | None] = deque(maxlen=2)
+        windows: deque[Window | None] = deque(maxlen=2)
         numbering = self._epochs.numbering(share.order.seed, share.epoch)
 
         def made(parts: Parts, sizes: list[int]) -> T:
@@ -151,17 +155,15 @@ class Prefetcher:
                 future.cancel()
 
     def _cut(
-        self, share: RankPlan, numbering: Numbering, steps: range, opened: deque[ShuffleWindow | None]
+        self, share: RankPlan, numbering: Numbering, steps: range, opened: deque[Window | None]
     ) -> Iterator[tuple[Parts, list[int]]]:
         """Each load's samples, and its batches' sizes. The next window is always being fetched."""
         pieces, taken = share.from_step(steps.start)
 
-        def windows() -> Iterator[tuple[ShuffleWindow | None, Numbers]]:
+        def windows() -> Iterator[tuple[Window | None, Numbers]]:
             for i, own in enumerate(pieces):
                 for coming in pieces[i + bool(i) : i + 2]:
-                    groups = numbering.groups(coming) if self._fetch else None
-                    settings = self._fetchers, self._wanted, self._alone
-                    opened.append(ShuffleWindow(self._stores, groups, *settings) if groups else None)
+                    opened.append(self._window(numbering, coming) if self._fetch else None)
                 samples = share.order.arranged(own, share.epoch, share.draws)
                 yield opened[-2 if i + 1 < len(pieces) else -1], samples[0 if i else taken :]
 
@@ -178,15 +180,27 @@ class Prefetcher:
                 samples, wanted = samples[wanted:], wanted - len(parts[-1][1])
             yield parts, np.diff(bounds).tolist()
 
+    def _window(self, numbering: Numbering, pieces: list[Piece]) -> Window | None:
+        if self._steps:
+            return StepWindow(self._stores, self._steps, lambda: numbering.locate(numbers_in(pieces)), self._fetchers)
+        groups = numbering.groups(pieces)
+        return ShuffleWindow(self._stores, groups, self._fetchers, self._wanted, self._alone) if groups else None
+
+    def _values(self, parts: Parts, rows: Numbers) -> dict[str, StoredValues]:
+        """`rows` has one for each sample, or several."""
+        if all(window for window, _ in parts):
+            each = np.split(rows, np.cumsum([len(part) for _, part in parts[:-1]], dtype=np.int64))
+            located = [window.locate(own.ravel()) for (window, _), own in zip(parts, each, strict=True) if window]
+            return self._stores.values_at(located, rows.ravel())
+        if self._whole:
+            return self._stores.values_at([self._whole.locate(rows)], rows)
+        return self._stores.scattered(rows.ravel())
+
     def _index(self, numbering: Numbering, parts: Parts, seed: tuple[int, int | str]) -> BatchIndex:
         samples, rows, within = numbering.locate(np.concatenate([part for _, part in parts]))
-        values: dict[str, StoredValues] = {}
-        if self._fetch and all(window for window, _ in parts):
-            each = np.split(rows, np.cumsum([len(part) for _, part in parts[:-1]], dtype=np.int64))
-            windows = [window for window, _ in parts if window]
-            values = windows[0].values(list(map(ShuffleWindow.locate, windows, each, strict=True)), rows)
-        elif self._fetch and self._whole:
-            values = self._whole.values([self._whole.locate(rows)], rows)
-        elif self._fetch:
-            values = self._stores.scattered(rows)
-        return BatchIndex(samples, rows, within, values, seed, parts)
+        values, held = self._values(parts, rows) if self._fetch else {}, parts
+        if not self._steps:  # Its windows may lack an episode's other rows.
+            parts = [(None, part) for _, part in parts]
+        return BatchIndex(
+            samples, rows, within, values, seed, held, in_rows=lambda name, own: self._values(parts, own)[name]
+        )

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from itertools import batched
+from itertools import batched, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import GROUP, Group, Shard, read_class_names
+from prep.format.manifest import GROUP, Group, Shard, checksum, read_class_names
+from prep.format.pages import PAGE_CHECKSUM
 from prep.format.versions import kept_versions, open_version
 from prep.load.read.cache import Cache
+from prep.load.read.shard_pages import ShardPages, room_for
 from prep.load.read.sparse import is_sound, read_values
 from prep.machine import usable_memory
 from prep.ops.stored_values import Numbers, StoredValues
@@ -29,6 +31,8 @@ from prep.storage.local import map_file, read_ahead
 _MOST_MAPS = 16384
 """Linux allows a process 65,530."""
 _MOST_LOOKUPS = 16
+_MOST_PAGED = 4096
+"""Shards whose index is kept. The checksums of a full one's pages take 32 kB."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,11 @@ class ShardReader:
         self._kept: dict[int, RowGroup] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_mapped", "_at_hand", "_starts")}
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_mapped", "_at_hand", "_starts", "_paged")
+        }
         return state | {"_kept": {}}
 
     def row_group(self, number: int) -> RowGroup:
@@ -148,6 +156,58 @@ class ShardReader:
         (data,) = self._read_within(content, [(int(starts[0]), max(1, int((starts + sizes).max() - starts[0])))])
         return StoredValues(starts - starts[0], sizes, np.frombuffer(data, np.uint8))
 
+    def shard_pages(self, number: int) -> tuple[ShardPages, Numbers]:
+        """One shard, with none of its pages read yet. Then for each row, each value's offset in it and its size."""
+        shard, (places, checksums, checked) = self.manifest.shards[number], self._paged(number)
+
+        def read(start: int, size: int) -> Bytes:
+            if self.cache:
+                return self._read(Span(shard.name, start, size))
+            self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", start, size))
+            return b""
+
+        if self.cache:
+            content = room_for(shard.size)
+        else:
+            content = np.frombuffer(
+                (self._mapped if self.stays_mapped else self._map)(shard.name, shard.size), np.uint8
+            )
+        loaded = checked if self.stays_mapped else np.zeros_like(checked)
+        damaged = partial(self._damaged, shard.name, "fails its checksum")
+        return ShardPages(shard, content, checksums, loaded, self.cache, read, damaged), places
+
+    @cached_property
+    def _paged(self) -> Callable[[int], tuple[Numbers, NDArray[np.uint32], NDArray[np.bool_]]]:
+        """From a shard's number to its places, the checksums of its pages, and which of those have been checked."""
+
+        def read(number: int) -> tuple[Numbers, NDArray[np.uint32], NDArray[np.bool_]]:
+            shard, columns = self.manifest.shards[number], len(self.manifest.columns)
+            span, groups = Span(names.index(shard.name), 0, shard.index_bytes(columns)), shard.groups
+            bounds = np.cumsum([0, *(group.rows for group in groups)]) * self._entry_bytes
+
+            def sound(data: Bytes) -> bool:
+                sums = [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(bounds.tolist())]
+                pages = checksum(data[names.index_bytes(shard.rows, columns) :])
+                return sums == [group.index_checksum for group in groups] and pages == shard.pages_checksum
+
+            data = self._cached(f"{shard.checksum}{shard.pages_checksum}", span, sound)
+            places = np.frombuffer(data, "<u4", bounds[-1] // 4).reshape(shard.rows, -1)[:, :-1].astype(np.int64)
+            places[:, ::2] += np.repeat([group.offset for group in groups], [group.rows for group in groups])[:, None]
+            if (places[:, ::2] + places[:, 1::2]).max() > shard.size:
+                raise self._damaged(span.name, "points outside its shard")
+            checksums = np.frombuffer(data, PAGE_CHECKSUM, offset=names.index_bytes(shard.rows, columns)).copy()
+            return places, checksums, np.zeros(len(checksums), bool)
+
+        return lru_cache(_MOST_PAGED)(read)
+
+    def _cached(self, key: str, span: Span, sound: Callable[[Bytes], bool]) -> Bytes:
+        def fetch() -> list[Bytes]:
+            if not sound(data := self._read(span)):
+                raise self._damaged(span.name, "fails its checksum")
+            return [data]
+
+        return self.cache.get(key, span.size, fetch, sound) if self.cache else fetch()[0]
+
     def read_footer[T](self, read: Callable[[BinaryIO], T]) -> T:
         """What `read` makes of the first shard's file."""
 
@@ -164,12 +224,7 @@ class ShardReader:
         def sound(data: Bytes) -> bool:
             return bool(xxhash.xxh3_64_intdigest(data) == group.index_checksum)
 
-        def fetch() -> list[Bytes]:
-            if not sound(data := self._read(span)):
-                raise self._damaged(span.name, "fails its checksum")
-            return [data]
-
-        data = self.cache.get(f"{group.index_checksum:032x}", span.size, fetch, sound) if self.cache else fetch()[0]
+        data = self._cached(f"{group.index_checksum:032x}", span, sound)
         index = np.frombuffer(data, "<u4").reshape(group.rows, -1)
         if (index[:, :-1:2].astype(np.int64) + index[:, 1::2]).max() > group.size:
             raise self._damaged(span.name, "points outside its shard")
@@ -189,9 +244,7 @@ class ShardReader:
     def _check_present(self) -> None:
         """Raise for a shard or an index that is missing or cut off, which an epoch might meet hours from now."""
         columns, shards = len(self.manifest.columns), self.manifest.shards
-        sizes = {s.name: s.size for s in shards} | {
-            names.index(s.name): names.index_bytes(s.rows, columns) for s in shards
-        }
+        sizes = {s.name: s.size for s in shards} | {names.index(s.name): s.index_bytes(columns) for s in shards}
         found = file_sizes(self.folder, list(sizes))
         for place in (names.hidden, str):  # A shard may be on its way to the top just now.
             if absent := {place(s.name): s.name for s in shards if s.name not in found}:
@@ -264,7 +317,7 @@ class ShardReader:
         def views(number: int) -> list[memoryview] | None:
             if not self.cache:
                 shard, _ = self._place(number)
-                sizes = shard.size, names.index_bytes(shard.rows, len(self.manifest.columns))
+                sizes = shard.size, shard.index_bytes(len(self.manifest.columns))
                 spans = zip(self._spans(number), sizes, strict=True)
                 return [self._mapped(span.name, size)[span.start :][: span.size] for span, size in spans]
             if not self.fits_in_cache:

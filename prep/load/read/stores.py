@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from prep.fields import BOX_LABELS, LABEL, Field, LabelSet, Number
 from prep.format.manifest import Manifest
 from prep.format.row_hashes import read_row_hashes
+from prep.load.read.shard_pages import ShardPages
 from prep.load.read.shard_reader import RowGroup, ShardReader
 from prep.load.read.sparse import sparse_bytes
 from prep.load.select.choices import Fixed, Items, as_array, is_ascending, places_in
@@ -74,6 +75,23 @@ class Stores:
         each = (start + own.reader.group_starts[:-1] for start, own in zip(self.starts, self.members, strict=False))
         return np.concatenate([*each, self.starts[-1:]])
 
+    @cached_property
+    def shard_starts(self) -> Numbers:
+        """Each shard's first row, and then the number of rows."""
+        return np.cumsum([0, *(shard.rows for shard in self.manifest.shards)])
+
+    @cached_property
+    def _first_shards(self) -> Numbers:
+        return np.cumsum([0, *(len(member.reader.manifest.shards) for member in self.members)])
+
+    def shard_pages(self, number: int, rows: Numbers) -> tuple[ShardPages, Numbers]:
+        """One shard, and for these of its rows, the address and then the size of each joint column's value."""
+        member, own = self._owner(self._first_shards, number)
+        pages, places = member.reader.shard_pages(own)
+        places = places[rows - self.shard_starts[number]].take(member.entries[:-1], 1)
+        places[:, ::2] += pages.address
+        return pages, places
+
     @property
     def uri(self) -> str:
         return " + ".join(member.reader.folder.uri for member in self.members)
@@ -104,6 +122,11 @@ class Stores:
             start, stop = places_in(wanted, self.group_starts[number : number + 2])
             group = member.reader.some_rows(own, as_array(wanted[start:stop]) - self.group_starts[number])
         return RowGroup(group.content, group.index.take(member.entries, 1)) if self.mixed else group
+
+    def values_at(self, located: Sequence[Numbers], rows: Numbers) -> dict[str, StoredValues]:
+        """By column, from what shuffle windows have located for these rows."""
+        table, columns = np.concatenate(located, axis=1), self.manifest.columns
+        return self.joint({c.name: StoredValues(table[2 * i], table[2 * i + 1]) for i, c in enumerate(columns)}, rows)
 
     def joint(self, values: dict[str, StoredValues], rows: Numbers) -> dict[str, StoredValues]:
         """From what these rows' own data sets hold to the joint values, which have other labels, and `SOURCE`."""

@@ -1,6 +1,6 @@
 """What a sampler is: a way to take training samples from stored rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from prep.errors import PrepError
 from prep.fields import Field
 from prep.fields.deferred import Columns
 from prep.format.manifest import Manifest
+from prep.load.read.step_window import StepReads
 from prep.load.read.stores import Stores
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
 
@@ -30,6 +31,8 @@ class BatchIndex:
     """Keeps those values mapped."""
     padding: int = 0
     """How many of the last samples only fill up their batch."""
+    in_rows: Callable[[str, Numbers], StoredValues] | None = None
+    """A column's values in other rows of the samples' episodes, which are given as (samples, steps)."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,18 @@ class BufferSpec:
 
 class Sampler(Protocol):
     """Frozen settings. Their `repr` goes into a loader's state, which they must match."""
+
+    def over(self, manifest: Manifest) -> Sampler:
+        """The one to use for this data set, with whatever it has to work out first."""
+        return self
+
+    def usual_texts(self) -> Sequence[str]:
+        """The columns of text that its batches have unasked."""
+        return ()
+
+    def step_reads(self, manifest: Manifest, fields: Sequence[Field]) -> StepReads | None:
+        """What a sample needs of these columns, if that is a few steps of an episode."""
+        return None
 
     def counts(self, stores: Stores) -> Numbers | None:
         """How many samples each row offers, with no value read. None means one."""

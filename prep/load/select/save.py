@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 
 from prep import seeded
 from prep.errors import PrepError
+from prep.fields import FIRST_STEP
 from prep.format import names
+from prep.format.episode_rows import EpisodeRows
 from prep.format.manifest import FORMAT_VERSION, Manifest, Shard, checksum, data_set_id, read_if_sound, to_json
 from prep.format.row_hashes import class_sizes, find_duplicates, read_row_hashes
 from prep.format.shard import Account, Receipt, account_in, describe_shard, write_shard
@@ -31,6 +33,7 @@ def save(stores: Stores, choice: Choice, splits: int, folder: Folder) -> None:
     source, rows = stores.manifest, as_array(in_epoch(choice, stores.starts))
     if not len(rows):
         raise PrepError("There is nothing to save, since no row is chosen.")
+    divided = FIRST_STEP.name in source.shards[0].counts and _check_episodes(EpisodeRows.of(source), rows)
     plan = checksum(to_json([FORMAT_VERSION, source.id, source.columns, choice.identity]))[:8]
     _check_free(folder, plan)
     if read_if_sound(folder, names.MANIFEST, Manifest) and not folder.stat(names.INCOMPLETE):
@@ -39,7 +42,7 @@ def save(stores: Stores, choice: Choice, splits: int, folder: Folder) -> None:
     made = _made_columns(stores)
     receipts = [
         _write(folder, names.shard(plan, number), stores, values, made)
-        for number, values in enumerate(_shards(stores, rows, shuffled=not isinstance(choice, Fixed)))
+        for number, values in enumerate(_shards(stores, rows, shuffled=not (divided or isinstance(choice, Fixed))))
     ]
     manifest = _manifest(folder, source, plan, receipts, splits)
     files = {names.CLASSES: to_json(stores.class_names), names.REJECTS: b"", names.MANIFEST: to_json(manifest)}
@@ -49,6 +52,15 @@ def save(stores: Stores, choice: Choice, splits: int, folder: Folder) -> None:
     for name, data in files.items():
         folder.put(name, data)
     folder.delete([names.INCOMPLETE])
+
+
+def _check_episodes(episodes: EpisodeRows, rows: Numbers) -> bool:
+    """Whether any has several rows. Raises unless those stay together, since a row does not name the next."""
+    follows = np.append(False, np.diff(rows) == 1)
+    firsts, lasts = (episodes.first_rows[episodes.owners[rows] + at] - at for at in (0, 1))
+    if not (((rows == firsts) | follows) & ((rows == lasts) | np.append(follows[1:], False))).all():
+        raise PrepError("These rows are parts of episodes. Choose by key, which keeps an episode's rows together.")
+    return bool((firsts != lasts).any())
 
 
 def _check_free(folder: Folder, plan: str) -> None:
@@ -82,7 +94,7 @@ def _shards(stores: Stores, rows: Numbers, shuffled: bool) -> Iterator[dict[str,
             if len(own) and in_groups:
                 groups = np.unique(stores.group_starts.searchsorted(own, "right") - 1).tolist()
                 window = ShuffleWindow(stores, groups, pool, wanted, alone)
-                yield window.values([window.locate(own)], own)
+                yield stores.values_at([window.locate(own)], own)
             elif len(own):
                 yield stores.scattered(own)
 

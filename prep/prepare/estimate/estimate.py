@@ -28,6 +28,7 @@ from prep.sources.labels import has_labels
 from prep.sources.ranges import REQUEST_BYTES
 from prep.sources.samples import Samples
 from prep.sources.source import Sample, ScanResult
+from prep.storage.file_range import FileRange
 
 QUALITIES = (75, 90, 95)
 _MOST_SAMPLES = 2048
@@ -155,7 +156,7 @@ def _rounds(result: ScanResult) -> Iterator[NDArray[np.int64]]:
 def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
     """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
     sizes = samples.sizes.to_pylist()
-    rows, tried, times = rows_of(context, samples), [], []
+    rows, tried, times = rows_of(context, samples, lambda *_: None), [], []
     for sample in context.read(samples):
         began = time.thread_time()
         rows.add(sample)
@@ -188,7 +189,7 @@ def _encodings(
     measured: dict[str, list[tuple[float, int, float]]] = {name: [] for name in kernels}
     deadline = time.monotonic() + seconds
     for size, sample in tried:
-        if isinstance(sample.data, Reject | Mapping | Value):
+        if isinstance(sample.data, Reject | Mapping | Value | FileRange):
             continue
         try:
             values = {name: convert(sample.data, True) for name, convert in converters.items()}

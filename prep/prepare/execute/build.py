@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from prep.format import names
 from prep.format.manifest import checksum, to_json
 from prep.format.piece import Piece, describe_piece
@@ -74,14 +76,22 @@ class Build:
 
     def run(self, shared: Sequence[Context], starting: Starting) -> tuple[int, Receipt | Piece]:
         context = shared[self.context]
-        rows = rows_of(context, self.planned)
+
+        def put(name: str, content: Callable[[str, list[str] | None], Bytes]) -> Piece:
+            return _first_wins(context.work, name, name, content(name, self.classes), describe_piece)
+
+        def spill(place: str, content: Callable[[str, list[str] | None], Bytes]) -> Piece:
+            return put(self.name.replace(".", f".{place}."), content)
+
+        rows = rows_of(context, self.planned, None if names.shard_of(self.name) else spill)
         for sample in self.samples:
             starting(sample.key)
             rows.add(sample)
         starting("")
         if names.shard_of(self.name):
             return self.context, publish_shard(context, self.name, rows.shard(self.name))
-        piece = _first_wins(context.work, self.name, self.name, rows.piece(self.name, self.classes), describe_piece)
+        earlier = rows.earlier_pieces()
+        piece = msgspec.structs.replace(put(self.name, rows.piece), earlier=earlier)
         context.work.put(piece_receipt(self.name), to_json(piece))
         return self.context, piece
 
@@ -104,14 +114,15 @@ def builds(
 
 
 def piece_receipt(piece: str) -> str:
-    return f"{piece.removesuffix('.bin')}.json"
+    """All the pieces of one batch share it."""
+    return f"{piece.partition('.')[0]}.json"
 
 
 def finished(context: Context, name: str) -> Receipt | Piece | None:
     """The receipt of a shard or a piece, if that is whole."""
     if not names.shard_of(name):
         piece = read_one(context.work, piece_receipt(name), Piece)
-        return piece if piece and context.work.stat(name) else None
+        return piece if piece and all(map(context.work.stat, piece.files)) else None
 
     def size_of(file: str) -> int | None:
         return entry.size if (entry := context.output.stat(file)) else None

@@ -8,22 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from prep import seeded
-from prep.errors import Reject, Unusable
+from prep.errors import Reject
 from prep.fields import LABEL
 from prep.fields.field import Encoded
 from prep.format.shard import NO_ROWS, Rejected, row_key
 from prep.kernels import Row
+from prep.kernels.stored_episodes import StoredEpisodes
 from prep.kernels.user.calls import Named, Result
 from prep.kernels.user.resolved import Limit, UserKernel
 from prep.prepare.context import Context
 from prep.prepare.execute.fields import SampleFields
 from prep.prepare.execute.rows import Rows
+from prep.prepare.execute.spilling_rows import Spill, SpillingRows
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
 from prep.storage.folder import Bytes
 
 
-def rows_of(context: Context, samples: Samples) -> Rows:
+def rows_of(context: Context, samples: Samples, spill: Spill | None = None) -> Rows:
+    if isinstance(context.kernel, StoredEpisodes):
+        return SpillingRows(context, samples, spill)
     return NamedRows(context, samples) if isinstance(context.kernel, UserKernel) else Rows(context, samples)
 
 
@@ -53,18 +57,17 @@ class NamedRows(Rows):
         return list(entries.values())
 
     def add(self, sample: Sample) -> None:
-        call = self._call_of[row := sample.row]
-        try:
-            if isinstance(problem := self._problems.get(row, sample.data), Reject):
-                raise problem
-            self._waiting[call][row] = self._kernel.prepared(self._fields.named(sample)), sample.label
-        except Reject as reject:
-            self._reject(row, sample.key, reject)
-        except Unusable as error:
-            raise error.at(sample.key) from None
+        super().add(sample)
+        call = self._call_of[sample.row]
         self._lacking[call] -= 1
         if not self._lacking[call] and (waiting := self._waiting.pop(call, None)):
             self._call(waiting)
+
+    def _add(self, position: int, sample: Sample) -> None:
+        self._waiting[self._call_of[sample.row]][sample.row] = (
+            self._kernel.prepared(self._fields.named(sample)),
+            sample.label,
+        )
 
     def _reject(self, row: int, key: str, reject: Reject) -> None:
         self._rejects[self._positions[row]] = Rejected(key, str(reject.reason), str(reject.detail))
@@ -108,9 +111,9 @@ class NamedRows(Rows):
         return values
 
     def piece(self, name: str, classes: list[str] | None) -> Bytes:
-        if self._kernel.names_classes:
-            self._values()
-        return super().piece(name, list(self._classes) if self._kernel.names_classes else classes)
+        values = self._values()
+        classes = list(self._classes) if self._kernel.names_classes else classes
+        return self._piece(name, classes, values, self.rejects, dict(self._figures))
 
 
 def _calls(samples: Samples, size: int, by_file: bool) -> list[int]:

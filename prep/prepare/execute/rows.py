@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from prep.errors import Reject, Unusable
-from prep.fields import KEY, LABEL
+from prep.fields import FIRST_STEP, KEY, LABEL
 from prep.fields.field import Encoded
-from prep.format.piece import as_names, piece_schema, write_piece
+from prep.format.piece import Piece, as_names, piece_schema, write_piece
 from prep.format.shard import FIRST_ROW, Account, Rejected, write_shard
 from prep.kernels import Row, calls_of
 from prep.ops.stored_values import Numbers
@@ -42,24 +42,23 @@ class Rows:
 
     def add(self, sample: Sample) -> None:
         """This is the one error boundary: bugs and outages fail the shard."""
-        row, key, data, label = sample
-        position = self._positions[row]
+        position = self._positions[sample.row]
         try:
-            if row in self._problems:
-                raise self._problems[row]
-            if isinstance(data, Reject):
-                raise data
-            self._rows[position] = (*self._convert(data, position % self._every == 0), label, key)
+            if isinstance(problem := self._problems.get(sample.row, sample.data), Reject):
+                raise problem
+            self._add(position, sample)
         except Reject as reject:
-            self._rejects[position] = Rejected(key, reject.reason, reject.detail)
+            self._rejects[position] = Rejected(sample.key, str(reject.reason), str(reject.detail))
         except Unusable as error:
-            raise error.at(key) from None
+            raise error.at(sample.key) from None
+
+    def _add(self, position: int, sample: Sample) -> None:
+        self._rows[position] = (*self._convert(sample.data, position % self._every == 0), sample.label, sample.key)
 
     def stored_bytes(self, row: int) -> int:
         """About what a sample that was added takes in the file."""
         passed = [column[row].as_py() for column in self._samples.passthrough.values()]
-        values = (own for *made, _, key in self._rows_at(self._positions[row]) for own in (*made, key, *passed))
-        return sum(4 + len(own) if isinstance(own, str | bytes) else np.asarray(own).nbytes for own in values)
+        return sum(row_bytes([*made, key, *passed]) for *made, _, key in self._rows_at(self._positions[row]))
 
     def _rows_at(self, position: int) -> Sequence[Row]:
         return list(filter(None, [self._rows[position]]))
@@ -76,7 +75,16 @@ class Rows:
 
     def piece(self, name: str, classes: list[str] | None) -> Bytes:
         """As `shard`. With `classes`, labels are stored as those names."""
-        values, columns = self._values(), self._context.columns
+        return self._piece(name, classes, self._values(), self.rejects, dict(self._figures))
+
+    def earlier_pieces(self) -> list[Piece]:
+        """Those that hold some of its rows. It is called once, after the last sample and before `piece`."""
+        return []
+
+    def _piece(
+        self, name: str, classes: list[str] | None, values: Values, rejects: list[Rejected], figures: dict[str, int]
+    ) -> Bytes:
+        columns = self._context.columns
         schema, names = piece_schema(columns, bool(classes)), pa.array(classes or [], pa.string())
 
         def batch(rows: slice) -> pa.RecordBatch:
@@ -87,11 +95,13 @@ class Rows:
         counts = Counter(values[LABEL.name] if LABEL in columns else ())
         labels = {classes[label] if classes else str(label): count for label, count in counts.items() if label >= 0}
         sizes, facts = self._sizes(values), (labels, bool(classes), further_rows(self._context, values))
-        return write_piece(name, len(sizes), int(sizes.sum()), batch, self.rejects, dict(self._figures), *facts)
+        return write_piece(name, len(sizes), int(sizes.sum()), batch, rejects, figures, *facts)
 
     def _values(self) -> dict[str, Sequence[Encoded]]:
         """By column, in the stored order."""
-        kept, stored = self._stored()
+        return self._by_column(*self._stored())
+
+    def _by_column(self, kept: Sequence[int], stored: Sequence[Row]) -> dict[str, Sequence[Encoded]]:
         rows = np.argsort(self._positions)[np.array(kept, np.int64)]
         names = [*(column.name for column in self._context.kernel.columns()), LABEL.name, KEY.name]
         made = list(zip(names, zip(*stored, strict=True), strict=False))
@@ -106,7 +116,13 @@ class Rows:
         return [column.to_arrow(values[column.name][rows]) for column in self._context.columns]
 
 
+def row_bytes(values: Sequence[Encoded]) -> int:
+    return sum(4 + len(own) if isinstance(own, str | bytes) else np.asarray(own).nbytes for own in values)
+
+
 def further_rows(context: Context, values: Values) -> int:
+    if FIRST_STEP in context.columns:
+        return sum(map(bool, values[FIRST_STEP.name]))
     calls = calls_of(context.kernel)
     return sum(not key.endswith(FIRST_ROW) for key in values[KEY.name]) if calls and calls.code.yields else 0
 

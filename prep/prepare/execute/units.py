@@ -149,7 +149,7 @@ class ConvertUnit:
             if result := reading.splits.get(split):
                 rows = batch_rows(result, shared[number].kernel, shared.most_rows, shared_out=False)
                 batches[number] = {
-                    f"piece-{self.number:06}-{number}-{first}.bin": shuffled(
+                    f"piece-{self.number:06}-{number}-{first:09}.bin": shuffled(
                         result.samples.slice(first, rows), shared.seed, self.number, first
                     )
                     for first in range(0, len(result.samples), rows)

@@ -23,7 +23,7 @@ MOST_ROWS = 250_000
 _MOST_INPUT_BYTES = 1 << 30
 """Bounds the work that a lost worker takes with it to about 10 s."""
 _LEAST_BYTES = 8 << 20
-_ENOUGH_SHARDS = 64
+ENOUGH_SHARDS = 64
 _MOST_FOR_A_MODEL = 8192
 """Samples. At 100 a second, a lost worker takes about a minute of work with it."""
 _TAKEN_BYTES = 16 << 20
@@ -33,7 +33,7 @@ RowNumbers = NDArray[np.int64]
 
 def share_of(total_bytes: float) -> int:
     """How much of this goes to one task: a shard's worth, or less of a small amount, so that every CPU has work."""
-    return int(min(SHARD_BYTES, max(_LEAST_BYTES, total_bytes / _ENOUGH_SHARDS)))
+    return int(min(SHARD_BYTES, max(_LEAST_BYTES, total_bytes / ENOUGH_SHARDS)))
 
 
 def mean_size(result: ScanResult) -> float:
@@ -45,7 +45,7 @@ def batch_rows(result: ScanResult, kernel: Resolved[Any], most: int | None = Non
     sample, count = mean_size(result), len(result.samples)
     lists = (result.samples.passthrough[c.name] for c in result.columns if isinstance(c, NumberList))
     row = kernel.row_bytes(sample) + sum(values.nbytes for values in lists) / count
-    share = max(count / _ENOUGH_SHARDS, _LEAST_BYTES / max(sample, row)) if shared_out else count
+    share = max(count / ENOUGH_SHARDS, _LEAST_BYTES / max(sample, row)) if shared_out else count
     most_input = SHARD_BYTES if result.packed else _MOST_INPUT_BYTES  # A block's is in memory, a batch at a time.
     batches = -(-count // math.ceil(min(SHARD_BYTES / row, most_input / sample, MOST_ROWS, share)))
     return min(most or count, -(-count // batches))
@@ -54,7 +54,7 @@ def batch_rows(result: ScanResult, kernel: Resolved[Any], most: int | None = Non
 def samples_for_user_code(count: int, calls: Calls) -> int:
     """The most in one batch. Their size says nothing of their cost, so even a few are shared out among many tasks."""
     size = calls.batch_size or 1
-    rows = min(count / _ENOUGH_SHARDS, _MOST_FOR_A_MODEL if calls.is_heavy else count)
+    rows = min(count / ENOUGH_SHARDS, _MOST_FOR_A_MODEL if calls.is_heavy else count)
     return max(1, math.ceil(rows / size)) * size
 
 

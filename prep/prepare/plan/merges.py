@@ -38,11 +38,13 @@ class Pieces:
     """Summed over all rows, the millionths of a row's own piece that are other rows of its class."""
 
     def add(self, piece: Piece) -> None:
+        for earlier in piece.earlier:
+            self.add(earlier)
         self.labels.update(piece.labels)
         self.figures.update(piece.figures)
         self.alike += 10**6 * sum(count * (count - 1) for count in piece.labels.values()) // max(1, piece.rows)
         self.with_rejects.update([piece.name] * bool(piece.rejects))
-        self.by_name[piece.name] = msgspec.structs.replace(piece, rejects=[], figures={}, labels={})
+        self.by_name[piece.name] = msgspec.structs.replace(piece, rejects=[], figures={}, labels={}, earlier=[])
 
     @property
     def rows(self) -> int:

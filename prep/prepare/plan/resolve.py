@@ -21,6 +21,7 @@ from prep.prepare.execute.probe import Probe, Probing, first_samples
 from prep.prepare.execute.task import Phase
 from prep.prepare.job import Job
 from prep.prepare.plan.assign_shards import mean_size
+from prep.prepare.plan.changes import check_recipe
 from prep.prepare.plan.plan import Plan, versions
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved
 from prep.prepare.plan.sift import part_hashes
@@ -90,7 +91,8 @@ def _probed(scanner: Scanner, calls: Calls, scanned: Scan | None, saved: Sequenc
 
 def resolve(scanner: Scanner, packed: Packed | None, scanned: Scan, widened: bool = False) -> list[Split]:
     """The job's data sets. They are `widened` after a sample did not fit, unless they are published."""
-    job, output, kernel, splits = scanner.job, scanner.output, resolve_kernel(scanner, scanned), []
+    job, output, splits = scanner.job, scanner.output, []
+    kernel = resolve_kernel(scanner, scanned, _published_columns(scanner))
     for name, result in scanned.splits.items():
         own: Any = kernel
         if isinstance(kernel, PerSplit):
@@ -102,6 +104,21 @@ def resolve(scanner: Scanner, packed: Packed | None, scanned: Scan, widened: boo
             own = own.for_split(result.roles, plan.columns if plan else (), final=bool(published))
         splits.append(split_of(job, output, packed, scanned, name, own))
     return splits
+
+
+def _published_columns(scanner: Scanner) -> Sequence[AnyField]:
+    """The kernel's, of episodes or clouds that this very job finished. Format 1 has fewer than it would now choose."""
+    job = scanner.job
+    for own in (
+        () if job.overwrite or job.kernel.kind not in ("episodes", "points") else scanner.output.published.values()
+    ):
+        if own.plan.format_version == 1:
+            check_recipe(own.folder, own.plan.recipe, job.recipe())
+            made = [column.name for column in own.plan.columns].index(
+                "steps" if job.kernel.kind == "episodes" else "origin"
+            )
+            return own.plan.columns[: made + 1]
+    return ()
 
 
 def split_of(job: Job, output: Output, packed: Packed | None, scanned: Scan, name: str, kernel: Resolved[Any]) -> Split:

@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.fields import KEY, AnyField
+from prep.fields import FIRST_STEP, KEY, AnyField
 from prep.format.manifest import Shard
 from prep.format.shard import FIRST_ROW, Receipt, Rejected
 from prep.prepare.commit.output import Published
@@ -111,9 +111,16 @@ def _in_files(keys: pa.ChunkedArray, files: pa.Array, most_marks: int) -> Mask:
     return found
 
 
-def _further(published: Published, keys: pa.ChunkedArray) -> Mask:
+def _identifying(published: Published) -> list[str]:
+    """The columns that say which sample a row is of, and which of its rows."""
+    return [column.name for column in (KEY, FIRST_STEP) if column in published.manifest.columns]
+
+
+def _further(published: Published, table: pa.Table) -> Mask:
     """Which rows are not the first of their sample."""
-    firsts: Mask = pc.ends_with(keys, FIRST_ROW).to_numpy()
+    if FIRST_STEP in published.manifest.columns:
+        return np.asarray(table[FIRST_STEP.name].to_numpy() > 0)
+    firsts: Mask = pc.ends_with(table[KEY.name], FIRST_ROW).to_numpy()
     return ~firsts & bool(published.manifest.recipe.get("yields"))
 
 
@@ -125,9 +132,11 @@ def sift_by_file(published: Published, receipts: Sequence[Receipt], removed: pa.
 
     def sift(table: pa.Table) -> tuple[Mask, int, Mask]:
         keys = table[KEY.name]
-        return ~_in_files(keys, stale, marks), int(_in_files(keys, removed, marks).sum()), _further(published, keys)
+        return ~_in_files(keys, stale, marks), int(_in_files(keys, removed, marks).sum()), _further(published, table)
 
-    for receipt, (rows, gone, further) in zip(receipts, _read_each(published, receipts, [KEY.name], sift), strict=True):
+    for receipt, (rows, gone, further) in zip(
+        receipts, _read_each(published, receipts, _identifying(published), sift), strict=True
+    ):
         rejects = receipt.account.rejects
         going = (
             _in_files(pa.chunked_array([[reject.key for reject in rejects]], _TEXT), stale, marks) if rejects else ()
@@ -176,12 +185,21 @@ def sift_by_sample(
 
     each = list(_read_each(published, receipts, [*(column.name for column in columns), KEY.name], hashed))
     old_keys, old = (np.concatenate([np.empty(0, np.uint64), *(own[i] for own in each)]) for i in range(2))
+    counts = (own.shard.counts.get(FIRST_STEP.name) or np.zeros(own.shard.rows, bool) for own in receipts)
+    further = np.concatenate([np.empty(0, bool), *(np.asarray(own, bool) for own in counts)])
     keys, problems = hashes(samples.keys.cast(_TEXT)), samples.rejects()
     usable = unchanged.copy()
     usable[list(problems)] = False
-    old, new = _numbered(old), _numbered(_identities(keys, columns, samples.passthrough)[usable])
-    staying, fresh = _among(old, new), np.ones(len(samples), bool)
-    fresh[usable] = ~_among(new, old)
+    old, new = _numbered(old[~further]), _numbered(_identities(keys, columns, samples.passthrough)[usable])
+    owners, whole = (
+        np.cumsum(~further),
+        np.append(False, _among(old, new)),
+    )  # Episodes' further rows follow their first.
+    if published.manifest.further_rows and len(receipts) < len(published.manifest.shards):
+        ends = np.cumsum([own.shard.rows for own in receipts])  # One that ends a shard may go on in a lost one.
+        whole[owners[ends[ends > 0] - 1]] = False
+    staying, fresh = whole[owners], np.ones(len(samples), bool)
+    fresh[usable] = ~_among(new, old[whole[1:]])
 
     # A reject stands for a sample of its key that has no row, and is as it was.
     open_rows = np.flatnonzero(fresh & unchanged)
@@ -198,11 +216,8 @@ def sift_by_sample(
 
     kept, first = Kept(removed=int((~_among(old_keys[~staying], keys)).sum())), 0
     for receipt in receipts:
-        kept.add(
-            receipt,
-            staying[first : (first := first + receipt.shard.rows)],
-            list(filter(stands, receipt.account.rejects)),
-        )
+        rows = slice(first, first := first + receipt.shard.rows)
+        kept.add(receipt, staying[rows], list(filter(stands, receipt.account.rejects)), further[rows])
     return kept, fresh
 
 
@@ -217,7 +232,7 @@ def sift_by_key(
 
     def hashed(table: pa.Table) -> tuple[Hashes, Mask]:
         own = table[KEY.name].cast(_TEXT)
-        return hashes(pc.replace_substring_regex(own, r"#\d+$", "") if yields else own), _further(published, own)
+        return hashes(pc.replace_substring_regex(own, r"#\d+$", "") if yields else own), _further(published, table)
 
     each = list(_read_each(published, receipts, [KEY.name], hashed))
     rejected = [hashes(pa.chunked_array([[own.key for own in r.account.rejects]], _TEXT)) for r in receipts]

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.errors import PrepError
-from prep.records import Content
 from prep.sources.arrange import arrange
 from prep.sources.containers import split_by_name
 from prep.sources.detect.splits import split_of
@@ -125,7 +124,7 @@ class Archive:
             by_archive = any(split_of(name, input.layout.splits) for name in files["file"].to_pylist())
             splits = split_by_name(input, samples, samples.files if by_archive else samples.members)
         else:
-            wanted = input.accepts.content is Content.PICTURE or input.layout.table
+            wanted = input.accepts.finds_tables or input.layout.table
             tables = tables.filter(~input.excludes(tables.paths.full)) if len(tables) else tables
             where = TableFiles(input, tables, self.read, files) if wanted else None
             splits = arrange(input, with_json_fields(input, samples), where)
@@ -153,8 +152,8 @@ def _groups(members: Samples, file_format: FileFormat) -> list[Group]:
     for row, archive in enumerate(members.files.to_pylist() if len(set(paths)) < len(paths) else [""] * len(paths)):
         rows_by_archive[archive].append(row)
     groups = [
-        Group([(role, rows[at]) for role, at in parts], problem)
+        group._replace(parts=[(role, rows[at]) for role, at in group.parts])
         for rows in rows_by_archive.values()
-        for parts, problem in file_format.group([paths[row] for row in rows])
+        for group in file_format.group([paths[row] for row in rows])
     ]
     return sorted(groups, key=lambda group: group.parts[0][1])

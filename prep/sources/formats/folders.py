@@ -52,7 +52,7 @@ def _nameable(input: Input) -> pa.Table:
 
 def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, ScanResult]:
     layout = input.layout
-    detected = input.accepts.content is Content.PICTURE and not layout.layout
+    detected = input.accepts.finds_tables and not layout.layout
     with_tables = layout.table or detected or layout.layout == "list" or layout.image_column
     if (layout.table or layout.layout == "list") and not input.file:
         files = _nameable(input)

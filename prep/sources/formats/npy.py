@@ -17,14 +17,14 @@ warnings.filterwarnings("ignore", "Reading `.npy` or `.npz` file required additi
 
 
 def read_npy(data: Bytes) -> NDArray[Any] | None:
-    """A read-only view where possible. None if it holds something other than numbers. Raises `Reject`."""
+    """A read-only view where possible. None if it holds something other than numbers or text. Raises `Reject`."""
     if not len(data):
         raise Reject("empty")
     head = io.BytesIO(data[: 1 << 20])
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(head)
-        if dtype.kind not in "biufc":
+        if dtype.kind not in "biufcUS" or not dtype.itemsize:
             return None
         array = np.frombuffer(data, dtype, abs(math.prod(shape)), head.tell())
         array = array.reshape(shape, order="F" if fortran else "C")

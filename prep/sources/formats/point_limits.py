@@ -10,5 +10,4 @@ def check_count(points: int, columns: int) -> None:
     """Raise `Reject` for a table of points that is past either limit."""
     if points > MAX_POINTS or points * columns > MAX_NUMBERS:
         limits = f"{MAX_POINTS:,} points and {MAX_NUMBERS:,} numbers"
-        limits = f"{MAX_POINTS:,} points and {MAX_NUMBERS:,} numbers"
         raise Reject("too many points", f"{points:,} or more of {columns} numbers, where the limits are {limits}")

@@ -1,4 +1,4 @@
-"""Point clouds: PCPNet's .xyz with its companions and shape lists, PLY, and .npy."""
+"""Point clouds: PCPNet's .xyz with its companions and shape lists, PLY, LAS, .npy, and folders of .npy files."""
 
 import posixpath
 import re
@@ -17,6 +17,7 @@ from prep.records import Cloud, Content
 from prep.sources.arrange import arrange
 from prep.sources.detect.splits import split_word
 from prep.sources.formats.folders import read_files
+from prep.sources.formats.las import read_las
 from prep.sources.formats.npy import read_npy
 from prep.sources.formats.ply import read_ply
 from prep.sources.formats.point_limits import check_count
@@ -33,13 +34,17 @@ from prep.sources.text import open_text
 from prep.storage import open_folder
 from prep.storage.folder import Bytes
 
-_CLOUDS = ("xyz", "ply", "npy")
+_CLOUDS = ("xyz", "las", "laz", "ply", "npy")
 _COMPANIONS = ("normals", "curv", "pidx")
 _ANY = rf"(?i)\.({'|'.join(_CLOUDS + _COMPANIONS)})$"
 _TEXT = r"(?i)\.txt$"
 _LISTS = ("list", "lists")
 """Folders that hold shape lists, beside the shapes."""
 _FEW = 16
+_COORDINATES = "coord.npy"
+"""A folder with this file is one cloud, and each .npy file in it is one of its arrays."""
+_ARRAY = "array:"
+_USUAL_NAMES = {"coord": "points", "color": "colors", "normal": "normals"}
 
 Shapes = dict[str, Group]
 """By name. The role of each of a shape's files is its suffix."""
@@ -56,13 +61,22 @@ def _shapes(paths: Sequence[str]) -> Shapes:
     PCPNet's code leaves NAME.xyz.npy and the like beside its files. Those are copies, not shapes.
     """
     rows: dict[str, dict[str, int]] = defaultdict(dict)
+    scenes = {posixpath.dirname(path) for path in paths if posixpath.basename(path).lower() == _COORDINATES}
     for row, path in enumerate(paths):
         stem, _, suffix = path.rpartition(".")
-        if suffix.lower() != "npy" or stem.rpartition(".")[2].lower() not in _CLOUDS + _COMPANIONS:
+        if suffix.lower() == "npy" and (home := posixpath.dirname(path)) in scenes:
+            name = posixpath.basename(stem)
+            rows[home][_ARRAY + _USUAL_NAMES.get(name.lower(), name)] = row
+        elif suffix.lower() != "npy" or stem.rpartition(".")[2].lower() not in _CLOUDS + _COMPANIONS:
             rows[stem][suffix.lower()] = row
     shapes = {}
     for name in natural_sorted(rows):
-        if cloud := next((role for role in (*_CLOUDS, "txt") if role in rows[name]), None):
+        if (first := f"{_ARRAY}points") in rows[name]:
+            arrays = sorted(
+                (own for own in rows[name].items() if own[0].startswith(_ARRAY)), key=lambda own: own[0] != first
+            )
+            shapes[name] = Group(arrays, whole_folder=True)
+        elif cloud := next((role for role in (*_CLOUDS, "txt") if role in rows[name]), None):
             shapes[name] = Group([(role, rows[name][role]) for role in (cloud, *_COMPANIONS) if role in rows[name]])
     return shapes
 
@@ -168,15 +182,25 @@ def _from_ply(data: Bytes) -> dict[str, NDArray[Any]]:
             cloud[name] = np.stack([properties.pop(axis) for axis in group.split()], axis=1)
     if "points" not in cloud:
         raise Reject("not a point cloud", "its vertices have no x, y and z")
-    return cloud | ({"extra": np.stack(list(properties.values()), axis=1)} if properties else {})
+    return properties | cloud
+
+
+def _array(data: Bytes) -> NDArray[Any]:
+    if (values := read_npy(data)) is None:
+        raise Reject("not a point cloud", "it does not hold plain numbers")
+    return values
 
 
 def _cloud(parts: list[tuple[str, Bytes]]) -> Cloud:
     (role, data), *companions = parts
+    if role.startswith(_ARRAY):
+        arrays = {role.removeprefix(_ARRAY): _array(data) for role, data in parts}
+        check_count(len(np.atleast_1d(arrays["points"])), 3)
+        return arrays
     if role == "npy":
-        if (values := read_npy(data)) is None:
-            raise Reject("not a point cloud", "it does not hold plain numbers")
-        cloud = _from_table(values)
+        cloud = _from_table(_array(data))
+    elif role in ("las", "laz"):
+        cloud = read_las(data)
     else:
         cloud = _from_ply(data) if role == "ply" else _from_table(read_numbers(data, f".{role}"))
     for role, data in companions:
@@ -187,7 +211,7 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> Cloud:
 
 POINT_FORMAT = FileFormat(Content.CLOUD, "point clouds", _ANY, _group, _cloud, MAX_UNPACKED_BYTES, classes=True)
 _read = partial(read_parts, read_files, POINT_FORMAT.parse, POINT_FORMAT.limit)
-POINT_FILES = Source("folders", "point clouds (.xyz, .ply, .npy)", (Content.CLOUD,), _claim, _scan, _read)
+POINT_FILES = Source("folders", "point clouds (.xyz, .ply, .npy, .las, .laz)", (Content.CLOUD,), _claim, _scan, _read)
 FLAT_POINT_FILES = replace(
     POINT_FILES, name="flat", description="point clouds without classes", scan=partial(_scan, labelled=False)
 )

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
-from prep.records import NOT_NUMBERS, Content, Episode, Picture
+from prep.records import Content, Episode, Picture
 from prep.sources.containers import each_split
 from prep.sources.formats import tf_example
 from prep.sources.formats.tf_example import HEAD_BYTES, unwrapped
@@ -168,15 +168,15 @@ def _alike(packed: list[bytes]) -> NDArray[Any] | None:
     return np.frombuffer(numbers, first.dtype).reshape(-1, *first.shape)
 
 
-def _field(name: str, packed: list[bytes]) -> NDArray[Any] | list[Picture] | None:
-    """An array or a list of image files, with an entry for each step. None for anything else, such as text."""
+def _field(name: str, packed: list[bytes]) -> NDArray[Any] | list[Picture]:
+    """An array of numbers or of text, or a list of image files, with an entry for each step."""
     if (array := _alike(packed)) is not None:
         return array
     values = list(map(_value, packed))
     if any(map(is_image_file, values)):
         return [value if isinstance(value, bytes) else b"" for value in values]
     if (shape := next((value.shape for value in values if isinstance(value, np.ndarray)), None)) is None:
-        return None
+        return np.array(values, object)
     for step, value in enumerate(values):
         if getattr(value, "shape", None) != shape:
             finding = f"shape {value.shape}, not {shape}" if isinstance(value, np.ndarray) else "no value"
@@ -187,8 +187,7 @@ def _field(name: str, packed: list[bytes]) -> NDArray[Any] | list[Picture] | Non
 def _episode(parts: list[tuple[str, Bytes]]) -> Episode:
     steps = [tf_example.packed_features(record) for _, data in parts for record in tf_example.records_in(data)]
     names = sorted(set().union(*steps) - {_EPISODE, _STEP})
-    fields = {name: _field(name, [step.get(name, b"") for step in steps]) for name in names}
-    return {name: NOT_NUMBERS if values is None else values for name, values in fields.items()}
+    return {name: _field(name, [step.get(name, b"") for step in steps]) for name in names}
 
 
 def _read_records(folder: Folder, parts: Samples) -> Iterator[Sample]:

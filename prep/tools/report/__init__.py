@@ -20,7 +20,11 @@ from prep.tools.report.samples import before_and_after, contact_sheet, first_pic
 
 _LISTED = 20
 _MOST_BARS = 40
-_SAMPLING = {"episodes": ", sample=prep.Windows({})", "points": ", sample=prep.Patches(k=700)"}
+_SAMPLING = {
+    "episodes": ", sample=prep.Windows({})",
+    "videos": ", sample=prep.Windows({})",
+    "points": ", sample=prep.Patches(k=700)",
+}
 
 
 def report_page(output: str) -> str:

@@ -23,10 +23,11 @@ from prep.sources.registry import source_named
 from prep.sources.samples import Samples
 from prep.sources.scenes import read_records
 from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.file_range import FileRange
 from prep.storage.folder import Bytes
 from prep.tools.findings import class_name
 
-_MOST = {"images": 48, "scenes": 12, "episodes": 3, "points": 6}
+_MOST = {"images": 48, "scenes": 12, "episodes": 3, "videos": 6, "points": 6}
 _PICTURES = {"points": 1}
 """Of one row. The other arrays of a point cloud say little as plots."""
 _COMPARED, _SEARCHED_GROUPS = 5, 64
@@ -107,7 +108,7 @@ def before_and_after(data: Dataset) -> list[Figure] | str:
     try:
         source = source_named(Content.PICTURE, plan.layout)
         for sample in read_records(source, open_folder(plan.input, FIRST_CONTACT), samples):
-            if not isinstance(sample.data, Reject | Mapping | Value):
+            if not isinstance(sample.data, Reject | Mapping | Value | FileRange):
                 picture = sample.data.images[0] if isinstance(sample.data, Scene) else sample.data
                 image = decode(picture, 3, plan.recipe["background"], at_least=pictures.SIDE)
                 note, stored = "{} {}x{}".format(image.form, *image.size), first_picture(data, rows[sample.key])

@@ -1,0 +1,68 @@
+"""A shard in memory, of which only the pages that have been asked for are read and checked."""
+
+import mmap
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prep.errors import PrepError
+from prep.format.manifest import Shard
+from prep.format.pages import PAGE_BYTES, page_checksums
+from prep.load.read.cache import Cache
+from prep.storage.folder import Bytes
+
+
+def room_for(size: int) -> NDArray[np.uint8]:
+    """Addresses for so many bytes, which take memory only where they are written."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0))
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class ShardPages:
+    shard: Shard
+    content: NDArray[np.uint8]
+    """The mapped file, or `room_for` one that is remote."""
+    checksums: NDArray[np.uint32]
+    loaded: NDArray[np.bool_]
+    cache: Cache | None
+    read: Callable[[int, int], Bytes]
+    """From an offset and a size. For a mapped file, it only asks the operating system to bring them in."""
+    damaged: Callable[[], PrepError]
+
+    @property
+    def address(self) -> int:
+        return int(self.content.ctypes.data)
+
+    def expect(self, start: int, stop: int) -> None:
+        """Let a disk work on many runs of pages at once."""
+        if not self.cache and not self.loaded[start:stop].all():
+            self.read(start * PAGE_BYTES, (stop - start) * PAGE_BYTES)
+
+    def load(self, start: int, stop: int) -> None:
+        if self.loaded[start:stop].all():
+            return
+        place = self.content[start * PAGE_BYTES : stop * PAGE_BYTES]
+
+        def sound(data: Bytes) -> bool:
+            return len(data) == len(place) and np.array_equal(page_checksums(data), self.checksums[start:stop])
+
+        def fetch() -> list[Bytes]:
+            for _ in range(3):  # The fault may be the network's.
+                if sound(data := self.read(start * PAGE_BYTES, len(place))):
+                    return [data]
+            raise self.damaged()
+
+        if self.cache:
+            key = xxhash.xxh3_128_hexdigest(f"{self.shard.checksum}/{start}/{stop}".encode())
+            place.data[:] = self.cache.get(key, len(place), fetch, sound)
+        elif not sound(place.data):
+            raise self.damaged()
+        self.loaded[start:stop] = True
