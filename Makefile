@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-oldest-ray frameworks test-frameworks lint peers bench
+.PHONY: install demo test test-slow test-oldest-ray frameworks test-frameworks lint peers lerobot bench
 
 install: .venv/installed
 
@@ -55,6 +55,14 @@ peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement benchmarks/peers/requirements.txt
 	.venv-peers/bin/pip install --quiet --no-deps --no-build-isolation ffcv==1.0.2
+
+# LeRobot needs an older Python and PyAV, and conda-forge has a torchcodec that finds its FFmpeg.
+lerobot:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-lerobot --channel conda-forge \
+		python=3.12 pip pytorch-cpu torchvision torchcodec
+	.venv-lerobot/bin/pip install --quiet --no-deps lerobot==0.7.1
+	.venv-lerobot/bin/pip install --quiet 'av<16' datasets draccus jsonlines deepdiff accelerate einops termcolor \
+		gymnasium opencv-python-headless requests
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks

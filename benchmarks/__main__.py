@@ -27,6 +27,7 @@ Suite = Literal[
     "images",
     "recipes",
     "beyond_images",
+    "robots",
     "custom",
     "estimates",
     "matrix",
@@ -42,6 +43,7 @@ def main(
     repeats: int = 3,
     keep: bool = False,
     photos: Path | None = None,
+    clip: Path | None = None,
 ) -> None:
     """Measure prep beside its peers, on data that is made here.
 
@@ -54,6 +56,7 @@ def main(
         keep: Leave the inputs for later runs. The largest are removed even so.
         photos: A folder of real JPEG photos, from which `recipes` and the crops of `gpu` make their input. A few
             dozen will do. Without it they make up photos, and their rows say so.
+        clip: One episode of a real LeRobot camera, 640x480 in AV1, which `robots` repeats. Otherwise one is made up.
     """
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Each of the usual 8 takes a second to start, on every pass.
@@ -68,7 +71,7 @@ def main(
         print(f"\n## {suite}\n\n{module.__doc__.strip()}\n")
         start, last = time.perf_counter(), None
         with nullcontext(data) if keep else TemporaryDirectory(dir=data) as folder:
-            for line in _lines(module, only, Bench(Path(folder), scale, repeats, photos)):
+            for line in _lines(module, only, Bench(Path(folder), scale, repeats, photos, clip)):
                 if isinstance(line, Row) and not isinstance(last, Row):
                     print("| Measure | Result | Target | Measured |\n|---|---|---|---|")
                 print(last := line, flush=True)

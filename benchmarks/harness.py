@@ -39,6 +39,8 @@ class Bench:
     repeats: int
     photos: Path | None = None
     """A folder of real photos, for the suites that can use them."""
+    clip: Path | None = None
+    """A real 640x480 AV1 video, for the suite `robots`."""
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.scale))

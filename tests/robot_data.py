@@ -24,18 +24,21 @@ def frames(episode, steps, size):
     return [np.full((*size, 3), level(episode, step), np.uint8) for step in range(steps)]
 
 
-def video(pictures, fps=10, times=None, container="mp4", codec="libx264", pixels="yuv420p", setup=None, **options):
+def video(pictures, fps=10, times=None, container="mp4", codec="libx264", pixels="yuv420p", setup=None, bt709=False):
     """`times` are in milliseconds."""
     file = io.BytesIO()
-    with av.open(file, "w", format=container, options=options) as output:
+    with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, fps, {"crf": "8", "g": "7"} if codec == "libx264" else {})
         context = stream.codec_context
         (context.height, context.width), context.pix_fmt = pictures[0].shape[:2], pixels
         context.time_base = Fraction(1, 1000)
+        if bt709:
+            context.colorspace = 1
         if setup:
             setup(stream)
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, format="rgb24" if picture.ndim == 3 else pixels)
+            frame = frame.reformat(format=pixels, dst_colorspace="ITU709", dst_color_range="MPEG") if bt709 else frame
             frame.pts, frame.time_base = times[number] if times else round(number * 1000 / fps), Fraction(1, 1000)
             output.mux(stream.encode(frame))
         output.mux(stream.encode())
@@ -79,7 +82,12 @@ def lerobot(folder, lengths, version="v3.0", embedded=False, splits=None, tasks_
         places = {"chunk_index": 0, "file_index": first // 2, "episode_chunk": first // 2, "episode_index": first}
         for e, steps in own:
             tasks = tasks_of(e, steps) if tasks_of else [e % 2] * steps
-            columns = {"action": actions(e, steps).tolist(), "frame_index": range(steps), "episode_index": [e] * steps}
+            columns = {
+                "action": actions(e, steps).tolist(),
+                "observation.state": actions(e, steps).tolist(),
+                "frame_index": range(steps),
+                "episode_index": [e] * steps,
+            }
             for camera, size in SIZES.items() if embedded else ():
                 columns[camera] = [{"bytes": encoded(picture), "path": ""} for picture in frames(e, steps, size)]
                 columns[DEPTH] = [{"bytes": encoded(depth), "path": ""} for depth in depths(e, steps)]

@@ -15,6 +15,7 @@ import pytest
 import torch
 from layouts import json_lines
 from PIL import Image, ImageDraw
+from robot_data import lerobot
 from scenes import segmented
 from support import ROOT, SMALL, build, encoded, finish, noise, python, start, start_in_terminal, write
 from test_containers import idx
@@ -235,3 +236,10 @@ def test_text_is_packed_into_blocks_with_no_token_lost(tmp_path, out):
     assert {len(row["tokens"]) for row in blocks} == {1024} and sum(row["count"] < 1024 for row in blocks) == 3
     tokens = np.concatenate([row["tokens"][: row["count"]] for row in blocks])
     assert tokens.tolist() == [token for text in texts for token in (*text.encode(), 256)]
+
+
+def test_the_policys_loss_falls(tmp_path, out):
+    python("-m", "prep", "episodes", "--input", lerobot(tmp_path / "in", [20, 25, 30]), "--output", out)
+    said = python(JOBS / "train_policy.py", "--data", out, "--epochs", 12, "--batch-size", 8, env=ONE_THREAD)
+    losses = list(map(float, re.findall(r"loss ([\d.]+)", said)))
+    assert len(losses) == 12 and losses[-1] < losses[0] / 3

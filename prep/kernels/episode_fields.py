@@ -18,6 +18,7 @@ from prep.fields.field import Encoded
 from prep.kernels.images import Images
 from prep.ops.casting import survives
 from prep.ops.placement import Size, place, shrunk
+from prep.ops.video_frame import VideoFrame
 from prep.records import Episode, PerEpisode, Picture, Streamed
 
 Arrays = dict[str, NDArray[Any]]
@@ -129,7 +130,7 @@ def is_camera(name: str, dtype: Any, step: Sequence[int], asked: bool = False) -
 def as_picture(step: Any) -> Picture:
     """With its channels last."""
     if not isinstance(step, np.ndarray):
-        return step
+        return step.pixels() if isinstance(step, VideoFrame) else step
     if not is_camera("", step.dtype, step.shape, asked=True):
         raise Reject("unsteady type", f"it is {step.dtype} of shape {step.shape}, and no picture")
     return step[..., None] if step.ndim == 2 else step if step.shape[2] in (1, 3, 4) else step.transpose(1, 2, 0)

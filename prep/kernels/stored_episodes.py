@@ -30,7 +30,9 @@ from prep.kernels.episode_fields import (
     validated,
 )
 from prep.kernels.stored_images import StoredImages
+from prep.ops.placement import shrunk
 from prep.ops.statistics import Statistics, measure, merge
+from prep.ops.video_frame import VideoFrame
 from prep.records import Episode, Picture, Streamed
 
 if TYPE_CHECKING:
@@ -189,7 +191,11 @@ class _EpisodeRows:
             column = next(own for own in self._kernel.arrays if own.name == name)
             return self._checked(column, cast(item, self._asked.cast)[None], step)
         try:
-            return self._converters[name](as_picture(item), measure)[0]
+            jpeg = _straight_to_jpeg(item, self._kernel.cameras[name]) if isinstance(item, VideoFrame) else None
+            if jpeg and not measure:
+                return jpeg
+            (value,) = self._converters[name](as_picture(item), measure)
+            return jpeg or value
         except Reject as reject:
             raise Reject(f"frame {reject.reason}", f"{name}, step {step}. {reject.detail}".strip()) from None
 
@@ -213,6 +219,14 @@ class _EpisodeRows:
                 "type. Have a transform return the same fields for every episode, or leave it out of --fields, and "
                 "pass --overwrite."
             )
+
+
+def _straight_to_jpeg(frame: VideoFrame, camera: StoredImages) -> bytes | None:
+    asked, size = camera.asked, camera.size
+    if not size or asked.encoding != "jpeg" or asked.color != "rgb" or asked.fit != "stretch":
+        return None
+    fits = asked.width or shrunk(frame.size, asked.longest, asked.shortest) == size
+    return frame.jpeg(size, asked.filter, asked.quality) if fits else None
 
 
 def _in_step(sequences: Mapping[str, Any], steps: int | None) -> Generator[list[Any]]:

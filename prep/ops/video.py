@@ -6,13 +6,12 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from prep.errors import Reject
 from prep.extras import import_extra
 from prep.ops.decode import LARGE_PIXELS
-from prep.ops.jpeg import Pixels
+from prep.ops.video_frame import Screen, VideoFrame, plane_of
 from prep.storage.file_range import FileRange, open_range
 from prep.storage.folder import Bytes
 
@@ -20,7 +19,6 @@ Video = FileRange | Bytes
 
 _CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,gif,ivf,mxf,h264,hevc,m4v,obu,yuv4mpegpipe"
 """FFmpeg tells a format by its content, and a playlist would make it open other files or addresses."""
-_FULL_RANGE = 2
 _LONGEST_FRAME = 3600
 """In seconds. A longer gap is a damaged timestamp, which would otherwise fill the output with copies of one frame."""
 
@@ -101,47 +99,20 @@ def _decoded(stream: Any) -> Iterator[tuple[float, float, Any]]:
         raise Reject("cut off", f"it ends after {found:.2f} of its {stated:.2f} s")
 
 
-class _Screen:
-    """Turns one stream's frames into upright RGB with square pixels, by their tags."""
-
-    def __init__(self, stream: Any) -> None:
-        self._reformatter = import_extra("av").video.reformatter.VideoReformatter()
-        self._aspect = stream.sample_aspect_ratio or 1
-        self._matrix: list[int] | None = None
-
-    def __call__(self, frame: Any) -> Pixels:
-        full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
-        pixels: Pixels = self._reformatter.reformat(
-            frame,
-            width=min(1 << 15, max(1, round(frame.width * self._aspect))),
-            format="rgb24",
-            interpolation="BILINEAR" if self._aspect == 1 else "BICUBIC",
-            src_color_range="JPEG" if full else None,
-            threads=1,
-        ).to_ndarray()
-        if self._matrix is None:
-            tag = frame.side_data.get("DISPLAYMATRIX")
-            self._matrix = [1, 0, 0, 1] if tag is None else np.frombuffer(tag, np.int32)[[0, 1, 3, 4]].tolist()
-        a, b, c, d = self._matrix  # It takes (x, y) to (a x + c y, b x + d y).
-        if abs(b) > abs(a):
-            pixels, a, d = pixels.swapaxes(0, 1), c, b
-        return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-
-
-def frames_at(video: Video, fps: float) -> Generator[Pixels]:
+def frames_at(video: Video, fps: float) -> Generator[VideoFrame]:
     """What is on the screen at 0, 1 / fps, 2 / fps and so on, counted from the first frame."""
     with _opened(video) as stream:
         # Many files have their timestamps rounded to a millisecond.
-        screen, slack = _Screen(stream), min(0.002, 0.25 / fps)
+        screen, slack = Screen(stream), min(0.002, 0.25 / fps)
         origin, given, end, shown = 0.0, 0, 0.0, None
 
-        def until(time: float) -> Iterator[Pixels]:
+        def until(time: float) -> Iterator[VideoFrame]:
             nonlocal given
             if (count := math.ceil((time - origin - slack) * fps) - given) > 0:
                 if count > 1 + _LONGEST_FRAME * fps:
                     raise Reject("undecodable", f"one frame would stay for {count / fps:,.0f} s")
                 given += count
-                yield from [screen(shown)] * count
+                yield from [screen.show(shown)] * count
 
         for time, end, frame in _decoded(stream):  # noqa: B007
             if shown is None:
@@ -154,20 +125,19 @@ def frames_at(video: Video, fps: float) -> Generator[Pixels]:
         yield from until(max(end, origin + 2 * slack))
 
 
-def frames_between(video: Video, start: float, stop: float, samples: bool = False) -> Generator[NDArray[Any]]:
+def frames_between(video: Video, start: float, stop: float, samples: bool = False) -> Generator[Any]:
     """Every frame from one time up to another, in seconds. With `samples`, they are the first plane's own numbers."""
     with _opened(video) as stream:
-        screen, half = _Screen(stream), 0.5 / _rate(stream)
+        screen, half = Screen(stream), 0.5 / _rate(stream)
         if start:
             stream.container.seek(int((start + half) / stream.time_base), stream=stream)
         for time, _, frame in _decoded(stream):
             if time >= stop - half:
                 return
             if time >= start - half:
-                yield _first_plane(frame) if samples else screen(frame)
+                yield _first_plane(frame) if samples else screen.show(frame)
 
 
 def _first_plane(frame: Any) -> NDArray[Any]:
-    plane = frame.planes[0]
     dtype = "u1" if frame.format.components[0].bits <= 8 else ">u2" if frame.format.is_big_endian else "<u2"
-    return np.frombuffer(plane, dtype).reshape(frame.height, -1)[:, : frame.width]
+    return plane_of(frame.planes[0], dtype)

@@ -98,7 +98,12 @@ def test_neighbours_are_scipys_even_among_ties_and_flat_clouds(count, k, levels,
     points, centres, k = points[order], np.arange(0, count, 37), count if by_radius else k
     trees = np.tile([points.ctypes.data, cuts.ctypes.data, axes.ctypes.data, count, len(cuts)], (len(centres), 1))
     chosen, counts, _, _ = find_patches(
-        trees, centres, np.zeros((len(centres), 2), int), np.full(len(centres), 0.3 * by_radius), centres.astype(np.uint64), k
+        trees,
+        centres,
+        np.zeros((len(centres), 2), int),
+        np.full(len(centres), 0.3 * by_radius),
+        centres.astype(np.uint64),
+        k,
     )
     assert sorted(order) == list(range(count))
     for centre, found, n in zip(centres, chosen, counts, strict=True):

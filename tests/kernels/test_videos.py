@@ -15,11 +15,15 @@ from support import build, by_name, noise, python, write
 from test_episodes import reasons
 
 import prep
-from prep.ops.video import frames_at
+from prep.ops import video as video_file
 from prep.sources import by_range
 
 CLIPS = {f"{label}/{e}.mp4": video(frames(e, 20, (32, 48))) for e, label in enumerate(["jump", "jump", "run", "run"])}
 CORNER = np.pad(np.full((16, 16, 3), 255, np.uint8), ((0, 16), (0, 32), (0, 0)))
+
+
+def frames_at(data, fps):
+    return (frame.pixels() for frame in video_file.frames_at(data, fps))
 
 
 def levels(pictures):
@@ -81,6 +85,22 @@ def test_full_and_limited_range_give_the_same_greys():
     for pixels in ("yuv420p", "yuvj420p", "yuv420p10le"):
         (found,) = frames_at(video([greys], pixels=pixels), 10)
         assert np.abs(found.astype(int) - greys)[:, 8::16].max() <= 3, pixels
+
+
+@pytest.mark.parametrize("size", [(96, 64), (48, 32), (35, 21)])
+@pytest.mark.parametrize("kind", ["yuv420p", "yuvj420p", "yuv444p", "yuv420p10le", "bt709", "turned"])
+def test_a_stored_jpeg_has_the_colours_that_were_filmed(tmp_path, out, kind, size):
+    colours = np.array([[[200, 30, 40], [20, 180, 60]], [[250, 250, 250], [10, 10, 200]]], np.uint8)
+    filmed, setup = colours.repeat(32, 0).repeat(48, 1), None
+    if kind == "turned":
+        filmed, setup = np.rot90(filmed, -1).copy(), lambda own: own.set_display_rotation(90)
+    data = video([filmed], pixels=kind if "yuv" in kind else "yuv420p", setup=setup, bt709=kind == "bt709")
+    build(write(tmp_path / "in", {"a.mp4": data}), out, prep.Videos(width=size[0], height=size[1]))
+    (stored,) = prep.Dataset(out)[0]["frames"]
+    assert (
+        np.abs(stored[size[1] // 6 :: size[1] * 2 // 3, size[0] // 6 :: size[0] * 2 // 3] - colours.astype(int)).max()
+        <= 6
+    )
 
 
 def streamable(container, tmp_path):

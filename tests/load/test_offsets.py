@@ -104,13 +104,18 @@ def test_resuming_on_other_ranks_gives_each_step_once(data, small_window):
         seen += taken(own)
     assert sorted(seen) == EVERY_STEP
     with pytest.raises(prep.PrepError, match="sampling="):
-        data.batches(4, sample=prep.Windows(offsets={"action": range(8)}), shuffle=True).load_state_dict(first[0].state_dict())
+        data.batches(4, sample=prep.Windows(offsets={"action": range(8)}), shuffle=True).load_state_dict(
+            first[0].state_dict()
+        )
 
 
 def test_choices_of_rows_keep_episodes_whole(data, small_window, tmp_path):
     rest, held = data.split(0.4)
     saved = prep.mix([held, rest]).save(tmp_path / "saved")
-    each = [list(own.batches(9, sample=OFFSETS, shuffle=True, workers=0)) for own in (rest, held, prep.mix([held, rest]), saved)]
+    each = [
+        list(own.batches(9, sample=OFFSETS, shuffle=True, workers=0))
+        for own in (rest, held, prep.mix([held, rest]), saved)
+    ]
     assert sorted(taken(each[0] + each[1])) == sorted(taken(each[2])) == sorted(taken(each[3])) == EVERY_STEP
     assert not {e for e, _ in taken(each[0])} & {e for e, _ in taken(each[1])}
     for batch in (batch for own in each for batch in own):
