@@ -12,12 +12,11 @@ import numpy as np
 import pytest
 import scipy.io.wavfile
 import torch
+from robot_data import frames, lerobot, video
 from scenes import coco, segmented
 from support import ROOT, build, python, write
 from test_episodes import play
 from test_points import sphere, text
-
-import prep
 
 pytestmark = pytest.mark.slow
 
@@ -48,6 +47,9 @@ def run_page(page, blocks, faces, images, tmp_path):
     shutil.copytree(faces / "id_0", data / "photos")
     play(data / "play")
     write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
+    lerobot(data / "lerobot", [9, 20])
+    write(data / "clips", {f"{n}/a.mp4": video(frames(0, 20, (32, 48))) for n in ("jump", "run")})
+    write(data / "scans", {"0.bin": np.arange(400, dtype=np.float32).tobytes()})
     write(data / "audio", {"yes/1.wav": wav(4000), "no/2.wav": wav(9000), "no/3.wav": wav(9), "no/4.wav": wav(999)})
     write(data, {"corpus.jsonl": '{"title": "A", "text": "One. Two."}\n{"title": "B", "text": "Three."}\n'})
     write(data / "scenes", segmented(range(9)))
@@ -56,8 +58,6 @@ def run_page(page, blocks, faces, images, tmp_path):
         build(faces, out / "faces", width=96, height=112)
         build(faces, out / "small", encoding="jpeg")
         build(faces, out / "more", width=96, height=112, exclude="id_[0-5]")
-        build(data / "play", out / "play", prep.Episodes())
-        build(data / "shapes", out / "shapes", prep.Points())
         sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
         build(sides, out / "horses", width=286, height=286)
     script = "import subprocess\nsteps = []\ndef step(*tensors): steps.append(sum(t.float().sum() for t in tensors))\n"

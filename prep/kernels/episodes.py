@@ -115,7 +115,10 @@ class Episodes:
         return own | self.frames.recipe() | {name: own and own.fingerprint for name, own in code.items()}
 
     def warm_up(self) -> None:
+        from prep.ops.full_range import to_full_range
+
         self.frames.warm_up()
+        to_full_range(np.zeros((2, 4), np.uint8)[:, :2], False)
 
     def frames_of(self, name: str) -> Images:
         """How one camera is stored."""

@@ -87,7 +87,7 @@ def test_full_and_limited_range_give_the_same_greys():
         assert np.abs(found.astype(int) - greys)[:, 8::16].max() <= 3, pixels
 
 
-@pytest.mark.parametrize("size", [(96, 64), (48, 32), (35, 21)])
+@pytest.mark.parametrize("size", [(96, 64), (48, 32), (71, 51)])
 @pytest.mark.parametrize("kind", ["yuv420p", "yuvj420p", "yuv444p", "yuv420p10le", "bt709", "turned"])
 def test_a_stored_jpeg_has_the_colours_that_were_filmed(tmp_path, out, kind, size):
     colours = np.array([[[200, 30, 40], [20, 180, 60]], [[250, 250, 250], [10, 10, 200]]], np.uint8)
