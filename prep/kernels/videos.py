@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from prep.errors import PrepError
 from prep.fields import AnyField
 from prep.kernels import Recipe
+from prep.kernels.episode_columns import resolve_episodes
 from prep.kernels.episodes import Episodes
 from prep.kernels.images import Images
 from prep.kernels.stored_episodes import StoredEpisodes
@@ -48,7 +49,7 @@ class Videos(Images):
         return self._episodes.frames.recipe() | {"fps": self.fps}
 
     def resolve(self, first: Iterator[Video], saved: Sequence[AnyField] = ()) -> StoredEpisodes:  # type: ignore[override]
-        return self._episodes.resolve(first, saved, partial(_episode, self.fps))
+        return resolve_episodes(self._episodes, first, saved, partial(_episode, self.fps))
 
 
 def _episode(fps: float | None, video: Video) -> Episode:

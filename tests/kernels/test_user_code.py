@@ -348,6 +348,17 @@ def test_results_that_do_not_repeat_resume_with_every_sample_once(tmp_path, out,
         build(source, out, kernel)
 
 
+def test_a_reject_in_a_batch_that_yields_leaves_the_others_together(tmp_path, out):
+    def together(texts, key):
+        if "bad" in texts:
+            raise prep.Reject("bad")
+        yield {"key": key[0], "joined": "".join(texts)}
+
+    source = write(tmp_path / "in", {"t.jsonl": "".join(f'{{"text": "{own}"}}\n' for own in ("a", "bad", "b", "c"))})
+    data = prep.Dataset(build(source, out, prep.Custom(together, column="text", batch_size=4)))
+    assert data.column("joined").tolist() == ["abc"] and data.manifest.rejects["bad"] == 1
+
+
 def test_the_dry_run_counts_what_batches_yield(tmp_path, out):
     def blocks(texts, key):
         yield from ({"key": own, "block": noise(500, seed=n)} for own in key for n in range(3))

@@ -76,6 +76,10 @@ class Calls:
             fault = error
         each = [self.results([own], keep)[0] for own in samples] if len(samples) > 1 else []
         if isinstance(fault, Reject):
+            sound = [at for at, own in enumerate(each) if not isinstance(own, Reject)]
+            if self.code.yields and 1 < len(sound) < len(samples):  # Their rows may depend on each other.
+                for at, own in zip(sound, self.results([samples[at] for at in sound], keep), strict=True):
+                    each[at] = own
             return each or [fault]
         raise fault.at("the batch that begins with " * bool(each) + samples[0].key)
 

@@ -4,16 +4,44 @@ import mmap
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from prep.errors import PrepError
-from prep.format.manifest import Shard
-from prep.format.pages import PAGE_BYTES, page_checksums
+from prep.format import names
+from prep.format.manifest import Shard, checksum
+from prep.format.pages import PAGE_BYTES, PAGE_CHECKSUM, page_checksums
 from prep.load.read.cache import Cache
+from prep.ops.stored_values import Numbers
 from prep.storage.folder import Bytes
+
+
+class PagedIndex(NamedTuple):
+    places: Numbers
+    """For each row, each value's offset in the shard and then its size."""
+    checksums: NDArray[np.uint32]
+    """Of the pages."""
+    checked: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, shard: Shard, columns: int, data: Bytes) -> PagedIndex:
+        """From the whole index file."""
+        width, groups = 2 * columns + 1, shard.groups
+        places = np.frombuffer(data, "<u4", shard.rows * width).reshape(-1, width)[:, :-1].astype(np.int64)
+        places[:, ::2] += np.repeat([group.offset for group in groups], [group.rows for group in groups])[:, None]
+        checksums = np.frombuffer(data, PAGE_CHECKSUM, offset=names.index_bytes(shard.rows, columns)).copy()
+        return cls(places, checksums, np.zeros(len(checksums), bool))
+
+
+def index_is_sound(shard: Shard, columns: int, data: Bytes) -> bool:
+    bounds = np.cumsum([0, *(group.rows for group in shard.groups)]) * names.index_row_bytes(columns)
+    sums = [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(bounds.tolist())]
+    pages = checksum(data[names.index_bytes(shard.rows, columns) :])
+    return sums == [group.index_checksum for group in shard.groups] and pages == shard.pages_checksum
 
 
 def room_for(size: int) -> NDArray[np.uint8]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from itertools import batched, pairwise
+from itertools import batched
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.format import names
-from prep.format.manifest import GROUP, Group, Shard, checksum, read_class_names
-from prep.format.pages import PAGE_CHECKSUM
+from prep.format.manifest import GROUP, Group, Shard, read_class_names
 from prep.format.versions import kept_versions, open_version
 from prep.load.read.cache import Cache
-from prep.load.read.shard_pages import ShardPages, room_for
+from prep.load.read.shard_pages import PagedIndex, ShardPages, index_is_sound, room_for
 from prep.load.read.sparse import is_sound, read_values
 from prep.machine import usable_memory
 from prep.ops.stored_values import Numbers, StoredValues
@@ -177,26 +176,15 @@ class ShardReader:
         return ShardPages(shard, content, checksums, loaded, self.cache, read, damaged), places
 
     @cached_property
-    def _paged(self) -> Callable[[int], tuple[Numbers, NDArray[np.uint32], NDArray[np.bool_]]]:
-        """From a shard's number to its places, the checksums of its pages, and which of those have been checked."""
-
-        def read(number: int) -> tuple[Numbers, NDArray[np.uint32], NDArray[np.bool_]]:
+    def _paged(self) -> Callable[[int], PagedIndex]:
+        def read(number: int) -> PagedIndex:
             shard, columns = self.manifest.shards[number], len(self.manifest.columns)
-            span, groups = Span(names.index(shard.name), 0, shard.index_bytes(columns)), shard.groups
-            bounds = np.cumsum([0, *(group.rows for group in groups)]) * self._entry_bytes
-
-            def sound(data: Bytes) -> bool:
-                sums = [xxhash.xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(bounds.tolist())]
-                pages = checksum(data[names.index_bytes(shard.rows, columns) :])
-                return sums == [group.index_checksum for group in groups] and pages == shard.pages_checksum
-
-            data = self._cached(f"{shard.checksum}{shard.pages_checksum}", span, sound)
-            places = np.frombuffer(data, "<u4", bounds[-1] // 4).reshape(shard.rows, -1)[:, :-1].astype(np.int64)
-            places[:, ::2] += np.repeat([group.offset for group in groups], [group.rows for group in groups])[:, None]
-            if (places[:, ::2] + places[:, 1::2]).max() > shard.size:
+            span = Span(names.index(shard.name), 0, shard.index_bytes(columns))
+            data = self._cached(shard.checksum + shard.pages_checksum, span, partial(index_is_sound, shard, columns))
+            index = PagedIndex.of(shard, columns, data)
+            if (index.places[:, ::2] + index.places[:, 1::2]).max() > shard.size:
                 raise self._damaged(span.name, "points outside its shard")
-            checksums = np.frombuffer(data, PAGE_CHECKSUM, offset=names.index_bytes(shard.rows, columns)).copy()
-            return places, checksums, np.zeros(len(checksums), bool)
+            return index
 
         return lru_cache(_MOST_PAGED)(read)
 

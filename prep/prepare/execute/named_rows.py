@@ -48,7 +48,8 @@ class NamedRows(Rows):
     @property
     def rejects(self) -> list[Rejected]:
         """The rows of one table that gave nothing share an entry, since they may be most of a billion."""
-        if self._samples.members is None or not pa.types.is_integer(self._samples.members.type):
+        members = self._samples.members
+        if members is None or self._samples.names is not None or not pa.types.is_integer(members.type):
             return super().rejects
         entries: dict[object, Rejected] = {}
         for at, own in enumerate(super().rejects):

@@ -31,7 +31,9 @@ def read_ply(data: Bytes) -> dict[str, NDArray[Any]]:
     vertices = (_ascii if format == "ascii" else _binary)(body, elements, _ORDERS[format])
     if len(vertices) != count:
         raise Reject("cut off", f"it holds {len(vertices):,} of {count:,} vertices")
-    return {name: vertices[name] for name in vertices.dtype.names or ()}
+    declared = _record(elements[-1], "=")
+    with np.errstate(over="ignore"):
+        return {n: vertices[n].astype(declared[n]) if n not in "xyz" else vertices[n] for n in declared.names or ()}
 
 
 def _damaged(finding: object) -> Reject:
