@@ -29,6 +29,8 @@ class Streamed:
     camera: bool
     steps: int
     """About how many there are."""
+    first_file: Bytes = b""
+    """Set if its steps are image files."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Accepts:
     """What else it is told of each sample, if that has it: the key, the label, columns, or `EVERY_FIELD`."""
     videos: bool = False
     """Whether the files are clips. A large one then comes as a `FileRange`."""
+    taken: tuple[str, ...] = ()
+    """The names that the kernel or its samplers use, so that a source's columns must get others."""
 
     @property
     def finds_tables(self) -> bool:

@@ -28,10 +28,12 @@ def video(pictures, fps=10, times=None, container="mp4", codec="libx264", pixels
     """`times` are in milliseconds."""
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
-        stream = output.add_stream(codec, fps, {"crf": "8", "g": "7"} if codec == "libx264" else {})
+        stream = output.add_stream(
+            codec, fps, {"crf": "8", "g": "7", "x264-params": "b-adapt=0:scenecut=0"} if codec == "libx264" else {}
+        )
         context = stream.codec_context
         (context.height, context.width), context.pix_fmt = pictures[0].shape[:2], pixels
-        context.time_base = Fraction(1, 1000)
+        context.time_base = Fraction(1, fps if container == "avi" else 1000)
         if bt709:
             context.colorspace = 1
         if setup:

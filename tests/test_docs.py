@@ -58,6 +58,8 @@ def run_page(page, blocks, faces, images, tmp_path):
         build(faces, out / "faces", width=96, height=112)
         build(faces, out / "small", encoding="jpeg")
         build(faces, out / "more", width=96, height=112, exclude="id_[0-5]")
+        build(data / "play", out / "play", prep.Episodes())
+        build(data / "shapes", out / "shapes", prep.Points())
         sides = write(data / "horses", {"trainA/1.jpg": images[0][1], "trainB/1.jpg": images[1][1]})
         build(sides, out / "horses", width=286, height=286)
     script = "import subprocess\nsteps = []\ndef step(*tensors): steps.append(sum(t.float().sum() for t in tensors))\n"

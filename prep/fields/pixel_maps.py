@@ -12,7 +12,7 @@ from prep.ops.geometry import Geometry
 
 
 class PixelMaps(Array, frozen=True):
-    """An array of (steps, height, width), or with a last side of 1. It is resized and cropped with nearest."""
+    """An array of (steps, height, width), or with channels after those. It is resized and cropped with nearest."""
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -23,10 +23,10 @@ class PixelMaps(Array, frozen=True):
         down, across = geometry.sources()
 
         def warp(maps: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
-            planes = maps if len(self.shape) == 3 else maps[..., 0]
-            picked = planes.take(rows, -2).take(columns, -1)
-            picked[..., rows < 0, :], picked[..., columns < 0] = 0, 0
-            return picked if len(self.shape) == 3 else picked[..., None]
+            planes = maps[..., None] if len(self.shape) == 3 else maps
+            picked = planes.take(rows, -3).take(columns, -2)
+            picked[..., rows < 0, :, :], picked[..., columns < 0, :] = 0, 0
+            return picked[..., 0] if len(self.shape) == 3 else picked
 
         if isinstance(values, Padded):
             return replace(values, arrays=list(map(warp, values.arrays, down, across, strict=True)))

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +20,17 @@ from prep.kernels.episode_fields import (
     as_picture,
     cast,
     changes,
+    channels_last,
     first_steps,
+    holds_maps,
     is_camera,
     is_map,
+    length_of,
     resized_maps,
     value_column,
 )
 from prep.kernels.stored_episodes import StoredEpisodes
+from prep.ops.placement import Size
 from prep.records import Episode, Streamed
 
 if TYPE_CHECKING:
@@ -33,6 +38,8 @@ if TYPE_CHECKING:
 
 _PROBES = 5
 """Fields and shapes are those of most of the first episodes, so that one bad one does not condemn the rest."""
+
+_MOST_WHOLE = 16
 
 _PROBE_BYTES = 256 << 20
 """Those are in memory together, so large ones are fewer."""
@@ -42,6 +49,16 @@ def resolve_episodes(
     asked: Episodes, first: Iterator[Any], saved: Sequence[AnyField], episode_of: Callable[[Any], Episode]
 ) -> StoredEpisodes:
     episodes, sizes = _probed(asked, first, episode_of, saved)
+    if saved:
+        maps = [column.name for column in saved if isinstance(column, Array)]
+        whole = [column.name for column in saved if column.shape[:1] != (-1,)]
+    else:
+        deep, named = asked.frames.bits is None, asked.cameras or ()
+        maps = _usual(
+            [[n for n, own in e.cameras.items() if n not in named and holds_maps(n, own, deep)] for e in episodes]
+        )
+        whole = _of_whole_episodes(asked, episodes)
+    episodes = [own.regrouped(maps, whole) for own in episodes]
     _check_names(asked, episodes if not saved else [])
     names = _usual([[n for n in (*own.arrays, *own.streams) if asked.keeps(n, own)] for own in episodes])
     names += [n for n in asked.fields or () if n not in names and any(n in e.arrays | e.streams for e in episodes)]
@@ -54,7 +71,7 @@ def resolve_episodes(
         with suppress(Reject):
             results.append(asked.kept(episode, names, [c.name for c in saved if isinstance(c, Frames)]))
     heads = [own.arrays | {n: cast(_head(s), asked.cast) for n, s in own.streams.items()} for own in results]
-    arrays, filmed = _array_columns(asked, heads)
+    arrays, filmed = _array_columns(asked, heads, results)
     cameras = [name for name in asked.cameras or _usual([list(own.cameras) for own in episodes]) if name not in filmed]
     cameras = filmed + cameras * (asked.cameras != ())
     values = _value_columns(asked, episodes)
@@ -80,6 +97,7 @@ def resolve_episodes(
         tuple(arrays),
         kernels,
         tuple(values),
+        tuple(maps),
         limits,
         divisible=not saved or FIRST_STEP in saved,
         growth=1 if streamed else usual / max(1, sum(sizes) / max(1, len(sizes))),
@@ -100,7 +118,7 @@ def _probed(
             for name, own in (episode.cameras | episode.streams).items():
                 chosen = asked.cameras if name in episode.cameras else asked.fields
                 if isinstance(own, Streamed) and (chosen is None or name in chosen):
-                    _head(own)
+                    _try_reading(name, own)
         except Reject as reject:
             why = f"this one is a reject ({f'{reject.reason}: {reject.detail}'.strip(': ')})"
             continue
@@ -112,6 +130,41 @@ def _probed(
     if not episodes and not saved:
         raise Unusable(f"neither it nor any sample before it can be read: {why}.")
     return episodes, sizes
+
+
+def _try_reading(name: str, field: Streamed) -> None:
+    try:
+        _head(field)
+    except Reject as reject:
+        flag = "--cameras" if field.camera else "--fields"
+        where = f". That is its {name}, which {flag} can leave out" * (name != "frames")
+        raise Reject(reject.reason, reject.detail + where) from None
+
+
+def _of_whole_episodes(asked: Episodes, episodes: Sequence[Fields]) -> list[str]:
+    """The few numbers, such as a camera's matrix, whose length is never that of their episode.
+
+    Raises for a longer array that never has it, since every episode would be a reject.
+    """
+    odd: list[dict[str, tuple[int, int]]] = []
+    for own in episodes:
+        kept = {name: steps for name, steps in (own.arrays | own.streams).items() if asked.keeps(name, own)}
+        lengths = {name: length_of(steps) for name, steps in (kept | own.cameras).items()}
+        counts = Counter(lengths.values())
+        steps = max(counts, key=lambda length: (counts[length], length), default=0)
+        odd.append({name: (lengths[name], steps) for name in kept if lengths[name] != steps})
+    whole = [name for name in odd[0] if all(name in own for own in odd)]
+    for name in whole:
+        (length, steps), *others = (own[name] for own in odd)
+        near = all(abs(own - steps) == 1 for own, steps in [(length, steps), *others])
+        if length > _MOST_WHOLE or near or any(own != length for own, _ in others):
+            if len(episodes) == 1:
+                return []
+            raise PrepError(
+                f"In each of the first episodes, {name} has not as many steps as the rest, such as {length:,} for "
+                f"{steps:,}. Leave it out with --fields, or make it fit in a function for Episodes(read=)."
+            )
+    return [name for name in whole if name in episodes[0].arrays]
 
 
 def _check_names(asked: Episodes, episodes: Sequence[Fields]) -> None:
@@ -129,22 +182,30 @@ def _check_names(asked: Episodes, episodes: Sequence[Fields]) -> None:
             raise PrepError(f"--{flag} names {unknown[0]}, but the episodes have {', '.join(present) or 'none'}.{why}")
 
 
-def _array_columns(asked: Episodes, episodes: Sequence[Arrays]) -> tuple[list[Array], list[str]]:
+def _array_columns(
+    asked: Episodes, episodes: Sequence[Arrays], kept: Sequence[Fields]
+) -> tuple[list[Array], list[str]]:
     """The columns of the arrays that most of them have, and the names of those that are frames instead."""
+    from prep.ops.decode import shape_of
+
     forms, filmed, columns = [], [], dict[str, Array]()
-    for arrays in episodes:
+    for arrays, own in zip(episodes, kept, strict=True):
         filmed.append([n for n, a in arrays.items() if is_camera(n, a.dtype, a.shape[1:], n in (asked.cameras or ()))])
-        forms.append([(n, _kind(a), *_form(asked, n, a)) for n, a in arrays.items() if n not in filmed[-1]])
+        sizes = set[Size]()
+        for name in (*filmed[-1], *(n for n in own.cameras if asked.cameras is None or n in asked.cameras)):
+            with suppress(Reject):
+                sizes.update(shape_of(frame)[:2] for frame in islice(_frames(name, [own]), 1))
+        forms.append([(n, _kind(a), *_form(asked, n, a, sizes)) for n, a in arrays.items() if n not in filmed[-1]])
     for name, kind, type_, shape in _usual(forms):  # One episode with values too large for the cast widens it.
         dtype = np.result_type(*(own[name].dtype for own in episodes if name in own and _kind(own[name]) == kind))
         columns.setdefault(name, type_(name, dtype.name, (-1, *shape)))
     return list(columns.values()), [name for name in _usual(filmed) if name not in columns]
 
 
-def _form(asked: Episodes, name: str, array: NDArray[Any]) -> tuple[type[Array], tuple[int, ...]]:
+def _form(asked: Episodes, name: str, array: NDArray[Any], cameras: set[Size]) -> tuple[type[Array], tuple[int, ...]]:
     """Its column's type, and the shape of a stored step."""
-    if len(array) and is_map(name, array.dtype, array.shape[1:]):
-        return PixelMaps, resized_maps(array[:1], asked.frames_of(name)).shape[1:]
+    if len(array) and is_map(name, (maps := channels_last(array[:1])).shape[1:], cameras):
+        return PixelMaps, resized_maps(maps, asked.frames_of(name)).shape[1:]
     return Array, array.shape[1:]
 
 
@@ -154,7 +215,7 @@ def _value_columns(asked: Episodes, episodes: Sequence[Fields]) -> list[AnyField
     for name in dict.fromkeys(name for own in episodes for name in (*own.texts, *own.values)):
         texts = [own.texts[name] for own in episodes if name in own.texts]
         values = [own.values[name] for own in episodes if name in own.values]
-        if name in RESERVED or (asked.fields is not None and name not in asked.fields):
+        if asked.fields is not None and name not in asked.fields:
             continue
         if texts:
             steady = 2 * sum(len(changes(own)) for own in texts) < sum(map(len, texts))
@@ -195,7 +256,7 @@ def _frames(name: str, episodes: Sequence[Fields]) -> Iterator[Any]:
 
 def _about_steps(episode: Fields) -> int:
     each = (episode.arrays | episode.streams | episode.cameras).values()
-    return next((own.steps if isinstance(own, Streamed) else len(own) for own in each), 0)
+    return next(map(length_of, each), 0)
 
 
 def _kind(array: NDArray[Any]) -> str:

@@ -1,11 +1,13 @@
 """An episode's fields by kind, and the checks on their values."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
+from copy import copy
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -17,6 +19,7 @@ from prep.fields import AnyField, Array, Field, Number, PixelMaps, Text
 from prep.fields.field import Encoded
 from prep.kernels.images import Images
 from prep.ops.casting import survives
+from prep.ops.decode_depth import decode_depth, plane_bits
 from prep.ops.placement import Size, place, shrunk
 from prep.ops.video_frame import VideoFrame
 from prep.records import Episode, PerEpisode, Picture, Streamed
@@ -29,6 +32,7 @@ _LARGE = 65504
 """A field with such values, as timestamps have, would lose its detail in the cast."""
 _LEAST_SIDE = 8
 """Anything smaller is more likely a grid of symbols than a picture."""
+_MOST_CHANNELS = 4
 _MAP_NAME = re.compile("(?i)depth|seg|mask")
 
 
@@ -49,14 +53,24 @@ class Fields:
     @classmethod
     def of(cls, episode: Episode) -> Fields:
         fields = cls()
-        for name, given in episode.items():
+        for name, given in _flattened(episode):
             if isinstance(given, Streamed):
                 (fields.cameras if given.camera else fields.streams)[name] = given
-            elif isinstance(given, list) and all(isinstance(own, bytes | memoryview) for own in given):
+            elif isinstance(given, list) and _are_files(given):
                 fields.cameras[name] = given
             else:
                 fields._add(name, given)
         return fields
+
+    def regrouped(self, maps: Collection[str], values: Collection[str]) -> Fields:
+        """With these lists of image files read as exact arrays, and these arrays as values of the whole episode."""
+        own = Fields(*map(copy, vars(self).values()))
+        for name in [name for name in self.cameras if name in maps]:
+            own.streams[name] = Streamed(partial(_decoded, files := own.cameras.pop(name)), False, length_of(files))
+        own.values |= {name: own.arrays.pop(name) for name in self.arrays if name in values}
+        lone = [name for name, texts in self.texts.items() if len(texts) == 1]
+        own.values |= {name: own.texts.pop(name)[0, ...] for name in lone}
+        return own
 
     def _add(self, name: str, given: Any) -> None:
         try:
@@ -66,12 +80,43 @@ class Fields:
         if array.dtype.kind == "S" or (array.dtype == object and all(isinstance(v, str | bytes) for v in array.flat)):
             array = _as_text(array)
         whole, is_text = isinstance(given, PerEpisode) or not array.ndim, array.dtype.kind in "UT"
-        if not (array.dtype.kind in "biuf" or (is_text and array.ndim <= (not whole))) or (
-            whole and (name in RESERVED or not array.size)
-        ):
+        name = f"source_{name}" if name in RESERVED and (whole or is_text) else name
+        if not (array.dtype.kind in "biuf" or (is_text and array.ndim <= (not whole))) or (whole and not array.size):
             self.others.append(name)
         else:
             (self.values if whole else self.texts if is_text else self.arrays)[name] = array
+
+
+def _flattened(episode: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, given in episode.items():
+        yield from _flattened(given, f"{prefix}{name}/") if isinstance(given, Mapping) else [(f"{prefix}{name}", given)]
+
+
+def _are_files(steps: list[Any]) -> bool:
+    """Whether they are bytes, and not all text."""
+    if not steps or not all(isinstance(own, bytes | memoryview) for own in steps):
+        return False
+    try:
+        return not [own for own in steps if str(own, "utf-8")] or any(b"\0" in bytes(own) for own in steps)
+    except UnicodeDecodeError:
+        return True
+
+
+def _decoded(files: Any) -> Generator[NDArray[Any]]:
+    with closing(files.read()) if isinstance(files, Streamed) else nullcontext(files) as each:
+        yield from map(decode_depth, each)
+
+
+def length_of(steps: Any) -> int:
+    return steps.steps if isinstance(steps, Streamed) else len(steps)
+
+
+def holds_maps(name: str, files: Any, deep: bool) -> bool:
+    """Whether a camera's files are depth or ids. If `deep`, having 16 bits is enough."""
+    first = files.first_file if isinstance(files, Streamed) else files[0]
+    with suppress(Reject):
+        return bool(len(first)) and plane_bits(first) >= (8 if _MAP_NAME.search(name) else 16 if deep else 17)
+    return False
 
 
 def _as_text(array: NDArray[Any]) -> NDArray[Any]:
@@ -114,7 +159,10 @@ def stored_value(column: Field, value: NDArray[Any] | None) -> Encoded:
         raise Reject("missing field", column.name)
     fits = value.dtype.kind in "biuf" and value.shape == column.shape
     if not (fits and (value.dtype == column.dtype or (survives(value, column.dtype) | (value != value)).all())):
-        raise Reject("unsteady type", f"{column.name} is {value!s:.60}, and its column is {column}")
+        raise Unusable(
+            f"its {column.name} is {value!s:.60}, which does not fit {column}, as the first episodes have it. Leave "
+            "it out with --fields, and pass --overwrite."
+        )
     return column.encode(value.astype(column.dtype) if column.shape else value.astype(column.dtype).item())
 
 
@@ -136,10 +184,14 @@ def as_picture(step: Any) -> Picture:
     return step[..., None] if step.ndim == 2 else step if step.shape[2] in (1, 3, 4) else step.transpose(1, 2, 0)
 
 
-def is_map(name: str, dtype: Any, step: Sequence[int]) -> bool:
-    """Whether steps of this type and shape have a number for each pixel."""
-    plane = len(step) >= 2 and tuple(step[2:]) in ((), (1,)) and min(step[:2]) >= _LEAST_SIDE
-    return plane and (dtype == np.uint16 or bool(_MAP_NAME.search(name)))
+def channels_last(maps: NDArray[Any]) -> NDArray[Any]:
+    return np.moveaxis(maps, 1, 3) if maps.ndim == 4 and maps.shape[1] <= _MOST_CHANNELS < maps.shape[3] else maps
+
+
+def is_map(name: str, step: Sequence[int], cameras: Collection[Size]) -> bool:
+    """Whether steps of this shape lie in the frames: they are named as depth, or have one of these sizes."""
+    plane = len(step) in (2, 3) and min(step[:2]) >= _LEAST_SIDE and math.prod(step[2:]) <= _MOST_CHANNELS
+    return plane and ("depth" in name.lower() or tuple(step[:2]) in cameras)
 
 
 def resized_maps(maps: NDArray[Any], asked: Images) -> NDArray[Any]:
@@ -151,7 +203,7 @@ def resized_maps(maps: NDArray[Any], asked: Images) -> NDArray[Any]:
     if size == source:
         return maps
     nearest = _nearest(source, size, asked.fit)
-    picked = maps.reshape(len(maps), -1).take(nearest, 1)
+    picked = maps.reshape(len(maps), source[0] * source[1], -1).take(nearest, 1)
     picked[:, nearest < 0] = 0
     return picked.reshape(len(maps), *size, *maps.shape[3:])
 

@@ -98,6 +98,8 @@ class Points:
         )
         if "points" not in cloud:
             raise Unusable(f"read must give the coordinates as points, and gave {', '.join(cloud) or 'nothing'}.")
+        if both := [name for name in _TAKEN if name in cloud and f"point_{name}" in cloud]:
+            raise Unusable(f"its {both[0]} would be stored as point_{both[0]}, which it has too. Rename one of them.")
         _check(cloud := {f"point_{name}" if name in _TAKEN else name: own for name, own in cloud.items()})
         return cloud
 

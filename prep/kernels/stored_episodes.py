@@ -24,6 +24,7 @@ from prep.kernels.episode_fields import (
     as_picture,
     cast,
     changes,
+    channels_last,
     resized_maps,
     step_count,
     stored_value,
@@ -56,6 +57,8 @@ class StoredEpisodes:
     cameras: dict[str, StoredImages]
     values: tuple[AnyField, ...]
     """The columns that have no steps."""
+    maps: tuple[str, ...]
+    """Those of the source's lists of image files that are not cameras."""
     limits: dict[str, Any]
     divisible: bool
     """Whether it has the column `first_step`, which the data sets of format 1 lack."""
@@ -114,7 +117,8 @@ class _EpisodeRows:
         self._converters: dict[str, Convert[Picture]] = {n: k.converter(figures) for n, k in kernel.cameras.items()}
 
     def convert(self, record: Any, measure: bool) -> Generator[Row]:
-        kernel, given = self._kernel, Fields.of(self._kernel.episode_of(record))
+        kernel = self._kernel
+        given = Fields.of(kernel.episode_of(record)).regrouped(kernel.maps, [own.name for own in kernel.values])
         fields = self._asked.kept(given, kernel.fields, kernel.cameras)
         if lacking := [name for name in kernel.cameras if name not in fields.cameras]:
             raise Reject("missing field", lacking[0])
@@ -154,13 +158,8 @@ class _EpisodeRows:
             self._figures.update(f"left_out/{name}" for name in unstored)
 
     def _checked(self, column: Array, array: Any, first_step: int = 0) -> Any:
-        if (
-            isinstance(column, PixelMaps)
-            and array is not None
-            and array.shape[3:] == column.shape[3:]
-            and array.ndim > 2
-        ):
-            array = resized_maps(array, self._asked.frames_of(column.name))
+        if isinstance(column, PixelMaps) and array is not None and array.ndim > 2 and array.size:
+            array = resized_maps(channels_last(array), self._asked.frames_of(column.name))
         return validated(column, array, self._kernel.limits.get(column.name), first_step)
 
     def _parts(

@@ -9,6 +9,7 @@ from prep.errors import PrepError
 from prep.fields import AnyField
 from prep.kernels import Recipe
 from prep.kernels.episode_columns import resolve_episodes
+from prep.kernels.episode_fields import RESERVED
 from prep.kernels.episodes import Episodes
 from prep.kernels.images import Images
 from prep.kernels.stored_episodes import StoredEpisodes
@@ -17,7 +18,7 @@ from prep.records import Accepts, Content, Episode, Streamed
 if TYPE_CHECKING:
     from prep.ops.video import Video
 
-_SUFFIXES = ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .wmv .ogv .3gp .mxf .y4m"
+_SUFFIXES = ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .wmv .ogv .3gp .mxf .y4m .ivf .h264 .h265"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ class Videos(Images):
 
     fps: float | None = None
     """How many frames to store for each second. By default, each clip's own average."""
+    width: int | None = None
+    """The width of the stored frames. All clips must come to one size, with or without it."""
     encoding: Literal["raw", "jpeg"] = "jpeg"
     """jpeg is the smallest; raw is exact, with nothing to decode."""
 
@@ -43,7 +46,7 @@ class Videos(Images):
 
     @property
     def accepts(self) -> Accepts:
-        return Accepts(Content.FILE, tuple(_SUFFIXES.split()), videos=True)
+        return Accepts(Content.FILE, tuple(_SUFFIXES.split()), videos=True, taken=(*RESERVED, "frames", "fps"))
 
     def recipe(self) -> Recipe:
         return self._episodes.frames.recipe() | {"fps": self.fps}

@@ -12,10 +12,12 @@ from prep.ops.pillow_files import open_image, rejecting_bad_data
 from prep.storage.folder import Bytes
 
 
-def is_depth_file(data: Bytes) -> bool:
-    """Whether it has one channel, so that it is no picture of depth in false colours. Raises `Reject`."""
+def plane_bits(data: Bytes) -> int:
+    """Of a value, if the file has one for each pixel and is exact, and otherwise 0. Raises `Reject`."""
+    if data[:2] == b"\xff\xd8":
+        return 0
     with closing(open_image(data)) as image:
-        return len(image.getbands()) == 1 and image.mode != "P"
+        return 0 if len(image.getbands()) > 1 else 16 if image.mode[0] in "IF" else 8
 
 
 def decode_depth(data: Bytes) -> NDArray[Any]:

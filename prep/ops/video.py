@@ -32,7 +32,7 @@ class Timing(NamedTuple):
 @contextmanager
 def _opened(video: Video) -> Iterator[Any]:
     """The stream that a player would choose."""
-    av = import_extra("av")
+    av, stream = import_extra("av"), None
     if not isinstance(video, FileRange) and not len(video):
         raise Reject("empty")
     try:
@@ -50,7 +50,17 @@ def _opened(video: Video) -> Iterator[Any]:
             stream.codec_context.options = {"err_detect": "explode", "max_pixels": str(4 * LARGE_PIXELS)}
             yield stream
     except av.FFmpegError as error:
-        raise Reject("undecodable", str(error.strerror)) from None
+        raise _why_not(video, str(error.strerror), stream is None) from None
+
+
+def _why_not(video: Video, error: str, unopened: bool) -> Reject:
+    with open_range(video) as file:
+        head = file.read(64)
+    if unopened and head[4:8] == b"ftyp":
+        return Reject("cut off", "its index is missing or damaged, as after a broken download")
+    if head.startswith(b"version https://git-lfs"):
+        return Reject("not a video", "it is a Git LFS pointer. Run `git lfs pull`")
+    return Reject("undecodable", error)
 
 
 def timing(video: Video) -> Timing:
@@ -77,7 +87,8 @@ def _decoded(stream: Any) -> Iterator[tuple[float, float, Any]]:
     """Each frame, after the times at which it appears and at which it should go. The end of the file is checked."""
     container, usual = stream.container, 1 / _rate(stream)
     start = end = float((stream.start_time or 0) * stream.time_base)
-    last_packet = 0.0
+    last_packet, form = 0.0, container.format.name
+    waiting: list[int] = []  # AVI has only the order of decoding, so each frame takes the earliest time that is left.
     for packet in container.demux():
         if packet.pts is not None:
             last_packet = max(last_packet, float((packet.pts + (packet.duration or 0)) * packet.time_base))
@@ -85,13 +96,15 @@ def _decoded(stream: Any) -> Iterator[tuple[float, float, Any]]:
             continue
         if packet.is_corrupt:
             raise Reject("cut off", f"it is incomplete at {end - start:.2f} s")
+        if form == "avi" and packet.dts is not None:
+            waiting.append(packet.dts)
         for frame in packet.decode():
             if frame.is_corrupt:
                 raise Reject("undecodable", f"the frame at {end - start:.2f} s is damaged")
-            time = end if frame.time is None else frame.time
+            time = float(waiting.pop(0) * stream.time_base) if waiting else end if frame.time is None else frame.time
             end = time + (float(frame.duration * frame.time_base) if frame.duration and frame.time_base else usual)
             yield time, end, frame
-    if stated := _stated_seconds(stream):
+    if form != "asf" and (stated := _stated_seconds(stream)):
         found = end - start
     else:  # The file's length is that of its longest stream, which may be the sound.
         stated, found = (container.duration or 0) / 1e6, max(end, last_packet)

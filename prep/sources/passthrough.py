@@ -20,14 +20,14 @@ _NUMBER = r"^[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"
 _HEAD = 1000
 
 
-def with_cells_stored(result: ScanResult, fixed: Sequence[AnyField] = ()) -> ScanResult:
+def with_cells_stored(result: ScanResult, fixed: Sequence[AnyField] = (), reserved: Sequence[str] = ()) -> ScanResult:
     """Make passthrough columns of the cells. They get their fields from `declare_columns`, with all splits in view.
 
     Cells stay text if the `fixed` column of their name is.
     """
     samples, header = replace(result.samples, cells={}), result.header
     roles = result.roles
-    taken = {"key", "label", *roles.images, *roles.masks, *[BOXES.name] * roles.boxes, *samples.passthrough}
+    taken = {"key", "label", *roles.images, *roles.masks, *[BOXES.name] * roles.boxes, *samples.passthrough, *reserved}
     taken |= {side.name for side in SOURCE_SIZE} - {column.name for column in fixed}
     for name, cells in result.samples.cells.items():
         values, stored = storable(cells), name

@@ -34,6 +34,7 @@ _SHEET = (
     r"|(^|[/#])(annotations/[^/]*\.xml|data\.yaml))(\.gz)?$"
 )
 """Files that are likely to hold labels, with those that prep can't read."""
+_TIME = r"(?i)(^|_)(start|begin|end|stop)(_|$)"
 _NAMED = 10_000
 
 
@@ -76,7 +77,14 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
     _check_split_names(input, splits)
     # Splits that this job leaves out still have their say in the class list.
     fixed = schema.columns if schema else {}
-    splits = {name: with_cells_stored(own, fixed.get(name, ())) for name, own in with_labels(input, splits).items()}
+    splits = {
+        name: with_cells_stored(own, fixed.get(name, ()), input.accepts.taken)
+        for name, own in with_labels(input, splits).items()
+    }
+    if input.accepts.videos and (
+        times := [n for own in splits.values() for n in own.samples.passthrough if re.search(_TIME, n)]
+    ):
+        choices.note(f"Each clip is stored whole. {times[0]} is kept as a column, and does not trim it.")
     free = declare_columns({name: own for name, own in splits.items() if name not in fixed})
     splits = {name: with_fields(input.accepts, free.get(name, own)) for name, own in splits.items()}
     splits = {n: conformed(input, schema, n, own) if schema and n in fixed else own for n, own in splits.items()}

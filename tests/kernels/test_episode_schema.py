@@ -132,3 +132,21 @@ def test_the_users_reader_takes_any_format(tmp_path, out, engine):
     assert (row["action"][0].tolist(), row["task"], row["reward"], len(row["camera"])) == ([2, 0.5], "wave", 1, 3)
     with pytest.raises(prep.PrepError, match=r"README\.md: your function failed"):
         build(source, tmp_path / "b", prep.Episodes(read=read))
+
+
+def test_arrays_follow_the_frames_if_they_are_depth_or_have_their_size(tmp_path, out):
+    arrays = {"image": noise(4, 20, 30, 3), "depth": noise(4, 1, 40, 60).astype("f4"), "seg_rgb": noise(4, 20, 30, 3)}
+    arrays |= {"attention_mask": noise(4, 16, 16), "tactile": noise(4, 16, 16).astype("u2")}
+    build(write(tmp_path / "in", {"0.npz": npz(arrays)}), out, prep.Episodes(frames=prep.Images(width=15, height=10)))
+    (row,) = prep.Dataset(out)
+    assert all(np.array_equal(row[name], arrays[name]) for name in ("attention_mask", "tactile"))
+    assert np.array_equal(row["seg_rgb"], arrays["seg_rgb"][:, 1::2, 1::2]) and row["depth"].shape == (4, 10, 15, 1)
+    stored = {name: np.array([own], object) for name, own in rows(out)[0].items()}
+    (cropped,) = prep.decoder(out, crop=prep.CenterCrop(6), columns=["image", "seg_rgb"])(stored)
+    assert np.array_equal(cropped["seg_rgb"][0], row["seg_rgb"][:, 2:8, 4:10])
+
+
+def test_a_value_that_does_not_fit_its_column_stops_the_job(tmp_path, out):
+    files = {f"{e}.npz": npz({"obs": np.ones(4), "score": np.array(0.5 if e == 6 else 1)}) for e in range(7)}
+    with pytest.raises(prep.PrepError, match=r"6\.npz: its score is 0\.5"):
+        build(write(tmp_path / "in", files), out, prep.Episodes())

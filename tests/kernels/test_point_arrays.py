@@ -152,3 +152,16 @@ def test_random_points_are_distinct_even_and_new_each_epoch(shapes):
             )
         seen[batch["index"][4]] += 1
     assert seen.min() > 4 and 3 < seen.std() < 5.5
+
+
+@pytest.mark.parametrize("kind", ["folders", "zip"])
+def test_modelnet_with_a_readme_among_its_shapes(tmp_path, out, kind):
+    files = {f"{name}/{name}_{n:04}.txt": text(cloud(9, n)) for name in ("bed", "cup") for n in range(18)}
+    files = {name: own.encode() if isinstance(own, str) else own for name, own in files.items()}
+    files["bed/README.txt"] = b"Beds."
+    data = prep.Dataset(
+        build(write(tmp_path / "in", files if kind == "folders" else archive(kind, files)), out, prep.Points())
+    )
+    assert (len(data), data.classes, data.manifest.rejects) == (36, ["bed", "cup"], {})
+    with pytest.raises(prep.PrepError, match=r"36 files such as bed/bed_0000\.txt look like clouds"):
+        build(write(tmp_path / "stray", files | {"a.xyz": text(cloud(9))}), tmp_path / "b", prep.Points())

@@ -58,7 +58,7 @@ def test_clips_with_their_classes_at_a_rate(tmp_path, out, kind, large, either_w
     assert batch["frames"].shape == (12, 4, 16, 24, 3) and sorted(batch["label"]) == [0] * 6 + [1] * 6
 
 
-@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
+@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts", "avi"])
 @pytest.mark.parametrize("fps", [24, 30])
 def test_at_its_own_rate_a_clip_gives_each_frame_once(container, fps):
     found = levels(frames_at(video(frames(0, 31, (32, 48)), fps, container=container), fps))
@@ -161,3 +161,11 @@ def test_real_clips(real, tmp_path):
         first = theirs[0].to_ndarray(format="rgb24")
         if "non_zero" not in path.name:  # Its pixels are not square.
             assert np.array_equal(rows[0]["frames"][0], np.rot90(first, theirs[0].rotation // 90)), path.name
+
+
+def test_a_tables_columns_keep_clear_of_the_clips_own(tmp_path, out, capsys):
+    table = "video,label,start,fps\n" + "".join(f"{name[-5:]},{name[:-6]},7,99\n" for name in CLIPS)
+    source = write(tmp_path / "in", {name[-5:]: data for name, data in CLIPS.items()} | {"labels.csv": table})
+    (batch,) = prep.Dataset(build(source, out, prep.Videos())).batches(9, sample=prep.Windows(20))
+    assert [batch[name][0] for name in ("start", "source_start", "fps", "source_fps")] == [0, 7, 10, 99]
+    assert "does not trim it" in capsys.readouterr().err

@@ -88,7 +88,7 @@ def test_an_episode_whose_video_does_not_match_is_a_reject(tmp_path, out):
     files = sorted(source.glob(f"videos/{TOP}/*/*.mp4"))
     files[0].write_bytes(video(frames(0, 5, SIZES[TOP])))
     files[2].write_bytes(video(frames(2, 7, SIZES[TOP])))
-    files[3].write_bytes(files[3].read_bytes()[:900])
+    files[3].write_bytes(b"<html>")
     files[4].unlink()
     sorted(source.glob("data/*/*"))[6].write_bytes(b"PAR1")
     found = reasons(build(source, out, prep.Episodes(), max_rejects=1))
@@ -331,3 +331,36 @@ def test_real_rlds_and_hdf5(real, tmp_path):
     (row,) = prep.Dataset(build(real / "episodes-hdf5", tmp_path / "b", prep.Episodes(cast="float64")))
     with h5py.File(real / "episodes-hdf5/demo.hdf5") as root:
         assert all(np.array_equal(row[name], own) for name, own in root["data/demo_1"].items())
+
+
+def test_an_incomplete_download_stops_the_job(tmp_path, out):
+    files = {"set-train.tfrecord-00001-of-00004": records([0]), "features.json": json.dumps(FEATURES)}
+    with pytest.raises(prep.PrepError, match="Only 1 of the 4 files"):
+        build(write(tmp_path / "a", files), out, prep.Episodes())
+    info = json.loads((lerobot(tmp_path / "b", [2, 2]) / "meta/info.json").read_text()) | {"total_episodes": 3}
+    with pytest.raises(prep.PrepError, match="lists 2 of the 3 episodes"):
+        build(write(tmp_path / "b", {"meta/info.json": json.dumps(info)}), out, prep.Episodes())
+    assert len(prep.Dataset(build(tmp_path / "a", out, prep.Episodes(), allow=["passed-over"]))) == 1
+
+
+def test_lerobot_sets_in_the_folders_of_splits(tmp_path, out):
+    lerobot(tmp_path / "in/train", [3, 4])
+    build(lerobot(tmp_path / "in/val", [5]).parent, out, prep.Episodes())
+    assert [list(by_key(out / split, "steps").values()) for split in ("train", "val")] == [[3, 4], [5]]
+
+
+def test_hdf5_with_numbered_groups_depth_files_and_values_of_the_whole_episode(tmp_path, out):
+    datasets, attributes = {}, {}
+    for e in range(3):
+        files = [list(encoded(own).ljust(4000, b"\0")) for own in depths(e, 6 + e)]
+        own = {"actions": actions(e, 6 + e), "obs/d435": np.array(files, np.uint8), "K": np.eye(3) * e}
+        datasets |= {f"traj_{e}/{name}": values for name, values in (own | {"language_raw": [b"wave"]}).items()}
+        attributes |= {f"traj_{e}": {"goal": "stack"}, f"traj_{e}/obs": {"fov": 60.5}}
+    source = write(tmp_path / "in", {"a.h5": hdf5(datasets, attributes)})
+    for e, row in enumerate(prep.Dataset(build(source, out, prep.Episodes()))):
+        assert np.array_equal(row["obs/d435"], depths(e, 6 + e)) and np.array_equal(row["K"], np.eye(3) * e)
+        assert (row["language_raw"], row["source_goal"], row["obs/fov"]) == ("wave", "stack", 60.5)
+    assert e == 2
+    write(source, {"a.h5": hdf5(datasets | {f"traj_{e}/states": actions(e, 7 + e) for e in range(3)})})
+    with pytest.raises(prep.PrepError, match="states has not as many steps as the rest"):
+        build(source, tmp_path / "b", prep.Episodes())

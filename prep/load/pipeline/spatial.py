@@ -89,7 +89,7 @@ class Spatial:
                 if self.needed and name == self.needed[0].name:
                     columns |= _boxes(columns, last[1])
                     columns |= {GEOMETRY: self._affine(columns, *last)} if self.fit else {}
-        for column in self.maps:
+        for column in (own for own in self.maps if own.name in columns):
             geometry = self._draw(np.broadcast_to(column.image_size, (len(samples), 2)), samples, seed)
             columns[column.name] = column.warped(columns[column.name], geometry)
         return {name: own for name, own in columns.items() if all(name != field.name for field in self.hidden)}

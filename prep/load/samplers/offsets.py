@@ -60,7 +60,12 @@ class OffsetWindows(Sampler):
     def choose(self, manifest: Manifest, fields: Sequence[Field]) -> list[Field]:
         per_step = [column.name for column in fields if has_steps(column)]
         if unknown := [name for name in self.offsets if name not in per_step]:
-            raise PrepError(f"offsets names {unknown[0]!r}, but the fields with steps are {', '.join(per_step)}.")
+            chosen = " that columns= chooses" * any(
+                own.name == unknown[0] and has_steps(own) for own in manifest.columns
+            )
+            raise PrepError(
+                f"offsets names {unknown[0]!r}, but the fields with steps{chosen} are {', '.join(per_step)}."
+            )
         if taken := [
             column.name
             for column in fields

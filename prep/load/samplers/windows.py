@@ -58,6 +58,8 @@ class Windows(Sampler):
     _timed: Sequence[str] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.normalise, str):
+            object.__setattr__(self, "normalise", (self.normalise,))
         if self.offsets is None and isinstance(self.length, Mapping):
             raise PrepError("Pass those by name, as in Windows(offsets=...).")
         if self.offsets is None:

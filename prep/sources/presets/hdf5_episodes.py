@@ -1,6 +1,7 @@
 """Episodes in HDF5: robomimic's and robosuite's `data/demo_N`, or as ALOHA has them, a file for each."""
 
 import math
+import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from prep.sources.source import Sample, ScanResult, Source
 from prep.storage.file_range import FileRange, open_range
 from prep.storage.folder import Folder
 
+_NUMBERED = r"(?i)(traj|trajectory|demo|episode|ep)[_-]?\d+"
 _STREAMED_STEP = 8 << 10
 """Steps of more bytes are read a few at a time."""
 _BLOCK_BYTES = 8 << 20
@@ -62,6 +64,8 @@ def _list(input: Input, file: File) -> Contents:
             if demos := [name for name in data if data.get(name, getclass=True) is h5py.Group]:
                 members = [f"data/{name}" for name in natural_sorted(demos)]
                 masks = {name: [f"data/{own}" for own in np.ravel(mask[name][()]).astype(str)] for name in mask}
+            elif numbered := [name for name in root if re.fullmatch(_NUMBERED, name)]:
+                members = natural_sorted(numbered)
     except Reject as reject:
         problem = reject
     sizes = np.full(len(members), file.size // len(members))
@@ -133,21 +137,22 @@ def _field(file: FileRange, dataset: Any) -> Any:
         first = _file(dataset[0]) if packed else b""
         files = first.startswith((b"\xff\xd8\xff", b"\x89PNG"))
         if files or (step > _STREAMED_STEP and dataset.dtype.kind in "biuf"):
-            return Streamed(partial(_steps, file, dataset.name, files), files, len(dataset))
+            return Streamed(partial(_steps, file, dataset.name, files), files, len(dataset), first * files)
     if dataset.nbytes > MAX_UNPACKED_BYTES:
         raise too_large(dataset.nbytes, MAX_UNPACKED_BYTES)
     return np.asarray(dataset[()])
 
 
 def _episode(file: FileRange, root: Any, member: str) -> Episode:
-    """Its datasets by their paths, and as single values, its attributes and those of the groups above it."""
+    """Its datasets by their paths, and as single values, the attributes in it and above it."""
     h5py, group, episode = import_extra("h5py"), root[member or "/"], dict[str, Any]()
 
     def visit(path: str, link: Any) -> None:
         if isinstance(link, h5py.ExternalLink):
             episode[path] = NOT_NUMBERS
-        elif isinstance(own := group.get(path), h5py.Dataset) and path != _PADDED_LENGTHS:
-            episode[path] = _field(file, own)
+        elif (own := group.get(path)) is not None and path != _PADDED_LENGTHS:
+            episode.update({path: _field(file, own)} if isinstance(own, h5py.Dataset) else {})
+            episode.update({f"{path}/{name}": PerEpisode(value) for name, value in own.attrs.items()})
 
     group.visititems_links(visit)
     for owner in (group, group.parent, root) if member else (root,):

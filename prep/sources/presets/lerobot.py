@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from prep.errors import PrepError, Reject
 from prep.format.manifest import checksum, to_json
 from prep.records import Content
+from prep.sources.detect.splits import split_of
 from prep.sources.input import File, Input, files_in, named
 from prep.sources.natural import natural_sorted
 from prep.sources.parts import Group, grouped, parts_of
@@ -81,11 +82,19 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
             raise PrepError(
                 f"{input.folder.uri}/{root}meta has neither episodes.jsonl nor episodes/, so it is not whole."
             )
-        listed = [own for own in _episodes(input, root, info, tables) if own.data not in excluded]
+        listed = list(_episodes(input, root, info, tables))
+        if len(listed) < info.total_episodes:
+            text = (
+                f"{root}meta lists {len(listed):,} of the {info.total_episodes:,} episodes that its info.json counts."
+            )
+            input.choices.find("passed-over", f"{text} The download may be incomplete.")
+        listed = [own for own in listed if own.data not in excluded]
         keys = pa.chunked_array([[f"{own.data}#/{own.number}" for own in listed]], pa.large_string())
         listed = [own for own, gone in zip(listed, input.excludes(keys), strict=True) if not gone]
-        lone = len(info.splits) == 1  # Tools that add episodes often leave its range as it was.
-        splits += [[n for n, numbers in info.splits.items() if lone or _in_range(e.number, numbers)] for e in listed]
+        lone = len(info.splits) <= 1  # Tools that add episodes often leave its range as it was.
+        home = split_of(root, input.layout.splits)  # As in train/meta/info.json.
+        ranges = {home: ":"} if home and lone else info.splits
+        splits += [[n for n, numbers in ranges.items() if lone or _in_range(e.number, numbers)] for e in listed]
         episodes, metas = episodes + listed, metas + meta
     if not episodes:
         return {}

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from prep.errors import PrepError, Reject
-from prep.ops.decode_depth import decode_depth, is_depth_file
+from prep.ops.decode_depth import decode_depth
 from prep.ops.video import frames_between
 from prep.records import NOT_NUMBERS, Episode, PerEpisode, Streamed
 from prep.sources.presets.steps import step_problem
@@ -46,6 +46,7 @@ class Info(msgspec.Struct, frozen=True):
     features: dict[str, Feature]
     video_path: str | None = None
     chunks_size: int = 1000
+    total_episodes: int = 0
     splits: dict[str, Annotated[str, msgspec.Meta(pattern=r"^\d*:\d*$")]] = {}
 
 
@@ -226,8 +227,8 @@ def _episode(listed: Listed, info: Info, tasks: dict[int, str], rows: _Rows, fil
             read = partial(_frames, files.get(listed.videos[name].file), listed.videos[name], feature.facts)
             episode[name] = Streamed(read, not depth, listed.length)
         elif feature.dtype == "image":
-            depth |= "depth" in name.lower() and is_depth_file(next(rows.pictures(name, places[:1], False)()))
-            episode[name] = Streamed(rows.pictures(name, places, depth), not depth, listed.length)
+            (first,) = rows.pictures(name, places[:1], False)()
+            episode[name] = Streamed(rows.pictures(name, places, depth), not depth, listed.length, first)
     if "task_index" in episode and "task" not in episode:
         numbers, which = np.unique(episode["task_index"].ravel(), return_inverse=True)
         if unknown := set(numbers.tolist()) - tasks.keys():

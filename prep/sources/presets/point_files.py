@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,9 +41,13 @@ _TEXT = r"(?i)\.txt$"
 _LISTS = ("list", "lists")
 """Folders that hold shape lists, beside the shapes."""
 _FEW = 16
+_NOTES = r"(?i)(^|/)(readme|licen[cs]e|notes?)[^/]*$"
 _COORDINATES = "coord.npy"
 """A folder with this file is one cloud, and each .npy file in it is one of its arrays."""
 _ARRAY = "array:"
+_OF_A_CLOUD = ("points", "colors", "extra", *_COMPANIONS)
+_NUMBERED_TEXT = r"/[^/]+_\d+\.txt$"
+"""ModelNet's names. In an archive, a cloud must be told from a list by its name."""
 _USUAL_NAMES = {"coord": "points", "color": "colors", "normal": "normals"}
 
 Shapes = dict[str, Group]
@@ -82,7 +86,8 @@ def _shapes(paths: Sequence[str]) -> Shapes:
 
 
 def _group(paths: Sequence[str]) -> list[Group]:
-    return list(_shapes(paths).values())
+    shapes = _shapes(paths).values()
+    return [own for own in shapes if own.parts[0][0] != "txt"] or list(shapes)
 
 
 def _text_clouds(input: Input, files: pa.Table) -> pa.Table:
@@ -94,10 +99,24 @@ def _text_clouds(input: Input, files: pa.Table) -> pa.Table:
         return any(re.fullmatch(rb"\s*([-+\d.eE]+[\s,;]+){2}[-+\d.eE\s,;]+", line) for line in lines)
 
     names = named(files, _TEXT)["file"].to_pylist()
-    folders = Counter(map(posixpath.dirname, names))
-    alike = [home if folders[home := posixpath.dirname(name)] > _FEW and home else name for name in names]
-    found = [input.once(("numbers", own), partial(is_numbers, name)) for own, name in zip(alike, names, strict=True)]
+    folders: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        folders[posixpath.dirname(name)].append(name)
+
+    def is_cloud(name: str) -> bool:
+        alike = folders[home := posixpath.dirname(name)]
+        judged = alike[:: len(alike) // 3] if home and len(alike) > _FEW and not re.search(_NOTES, name) else [name]
+        return any(input.once(("numbers", own), partial(is_numbers, own)) for own in judged)
+
+    found = list(map(is_cloud, names))
     return named(files, _TEXT).filter(pa.array(found, pa.bool_()))
+
+
+def _find_passed_texts(input: Input, clouds: pa.Table) -> None:
+    """A stray mesh must not take the place of a data set of .txt files."""
+    if len(named(input.others, _TEXT)) > len(clouds) and len(texts := _text_clouds(input, input.others)) > len(clouds):
+        text = f"{len(texts):,} files such as {texts['file'][0]} look like clouds, but would be passed over"
+        input.choices.find("passed-over", f"{text} for {clouds['file'][0]}. To read them, --exclude that.")
 
 
 def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
@@ -113,6 +132,8 @@ def _listed(input: Input, name: str, shapes: Shapes) -> Shapes:
         if not known:
             raise PrepError(
                 f"{input.folder.uri}/{name} lists {line!r}, but no .xyz, .ply or .npy of that name is beside it."
+                + " For ModelNet's lists, pass --table train:LIST test:LIST."
+                * any(own.parts[0][0] == "txt" for own in shapes.values())
             )
         listed[known[0]] = shapes[known[0]]
     return listed
@@ -129,6 +150,8 @@ def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, Sca
     listing = named(input.others, _ANY)
     if not len(listing) or (name and not is_list):
         listing = pa.concat_tables([listing, _text_clouds(input, files if name and not is_list else input.others)])
+    elif not (name or input.layout.layout or input.settled):
+        _find_passed_texts(input, listing)
     candidates = Samples.of_files(listing)
     shapes = _shapes(candidates.files.to_pylist())
 
@@ -140,7 +163,11 @@ def _scan(input: Input, files: pa.Table, labelled: bool = True) -> dict[str, Sca
     if is_list:
         lists = {"": input.stat(name)}
     elif name:
-        shapes = {own: group for own, group in shapes.items() if own == name.rpartition(".")[0]}
+        shapes = {
+            own: group
+            for own, group in shapes.items()
+            if own == name.rpartition(".")[0] or (group.whole_folder and not own and name.lower() == _COORDINATES)
+        }
     if lists and all(map(len, lists.values())) and not input.layout.table:
         chosen = {split: _listed(input, own["file"][0].as_py(), shapes) for split, own in lists.items()}
         return {
@@ -182,7 +209,7 @@ def _from_ply(data: Bytes) -> dict[str, NDArray[Any]]:
             cloud[name] = np.stack([properties.pop(axis) for axis in group.split()], axis=1)
     if "points" not in cloud:
         raise Reject("not a point cloud", "its vertices have no x, y and z")
-    return properties | cloud
+    return {f"point_{name}" if name in _OF_A_CLOUD else name: own for name, own in properties.items()} | cloud
 
 
 def _array(data: Bytes) -> NDArray[Any]:
@@ -196,6 +223,10 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> Cloud:
     if role.startswith(_ARRAY):
         arrays = {role.removeprefix(_ARRAY): _array(data) for role, data in parts}
         check_count(len(np.atleast_1d(arrays["points"])), 3)
+        count = len(np.atleast_1d(arrays["points"]))
+        if odd := [name for name, own in arrays.items() if own.shape[:1] != (count,)]:
+            text = f"{odd[0]} has the shape {arrays[odd[0]].shape}, for {count:,} points"
+            raise Reject("mismatched lengths", f"{text}. --exclude can leave such a file out")
         return arrays
     if role == "npy":
         cloud = _from_table(_array(data))
@@ -209,7 +240,9 @@ def _cloud(parts: list[tuple[str, Bytes]]) -> Cloud:
     return cloud
 
 
-POINT_FORMAT = FileFormat(Content.CLOUD, "point clouds", _ANY, _group, _cloud, MAX_UNPACKED_BYTES, classes=True)
+POINT_FORMAT = FileFormat(
+    Content.CLOUD, "point clouds", f"{_ANY}|{_NUMBERED_TEXT}", _group, _cloud, MAX_UNPACKED_BYTES, classes=True
+)
 _read = partial(read_parts, read_files, POINT_FORMAT.parse, POINT_FORMAT.limit)
 POINT_FILES = Source("folders", "point clouds (.xyz, .ply, .npy, .las, .laz)", (Content.CLOUD,), _claim, _scan, _read)
 FLAT_POINT_FILES = replace(

@@ -3,7 +3,9 @@
 import json
 import math
 import posixpath
+import re
 import zlib
+from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -88,7 +90,18 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
         samples = scan_each(input.folder, own, lambda file: input.contents_of(file, _records).samples)
         return ScanResult(samples, own, ordered=True)
 
+    _check_shards(input, files)
     return each_split(input, files, scan)
+
+
+def _check_shards(input: Input, files: pa.Table) -> None:
+    """A file's name says how many its split has."""
+    names = [*files["file"].to_pylist(), *input.excluded["file"].to_pylist()]
+    found = Counter(match.groups() for name in names if (match := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})", name)))
+    for (stem, total), count in () if input.roots else found.items():
+        if count < int(total):
+            text = f"Only {count:,} of the {int(total):,} files of {stem} are there. The download may be incomplete."
+            input.choices.find("passed-over", text)
 
 
 def _unpacked(leaf: _Leaf, data: bytes) -> NDArray[Any]:

@@ -74,6 +74,7 @@ def _steps(input: Input, file: File) -> Contents:
         if episode is None or not (isinstance(step, int) or re.fullmatch(r"\d{1,18}(\.0)?", str(step))):
             raise PrepError(
                 f"Record {len(rows)} of {folder.uri}/{file.name} lacks a single {_EPISODE} and {_STEP}. "
+                f"{'If it is RLDS, put its features.json beside it. ' * any(n.startswith('steps/') for n in features)}"
                 f"It has {', '.join(features)}."
             )
         rows.append((start, size, str(episode), int(step)))
