@@ -18,6 +18,8 @@ from support import ROOT, build, python, write
 from test_episodes import play
 from test_points import sphere, text
 
+import prep
+
 pytestmark = pytest.mark.slow
 
 BLOCK = re.compile(r"(<!-- not run: [^>]*-->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
