@@ -123,7 +123,7 @@ class Dataset:
 
     @property
     def statistics(self) -> dict[str, Statistics]:
-        """For each field of episodes, the mean, std, min and max of each dimension over all steps."""
+        """For each field of episodes, the mean, std, min, max, `q01` and `q99` of each dimension over all steps."""
         return self.manifest.statistics
 
     @cached_property

@@ -18,6 +18,8 @@ import prep
 from prep.ops import video as video_file
 from prep.sources import by_range
 
+pytestmark = pytest.mark.slow
+
 CLIPS = {f"{label}/{e}.mp4": video(frames(e, 20, (32, 48))) for e, label in enumerate(["jump", "jump", "run", "run"])}
 CORNER = np.pad(np.full((16, 16, 3), 255, np.uint8), ((0, 16), (0, 32), (0, 0)))
 

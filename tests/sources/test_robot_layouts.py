@@ -28,6 +28,8 @@ from prep.sources.formats import tf_example
 from prep.sources.presets import rlds
 from prep.storage.s3 import S3Folder
 
+pytestmark = pytest.mark.slow
+
 LENGTHS = [12, 5, 20, 9, 1]
 RAW = prep.Images(encoding="raw")
 
