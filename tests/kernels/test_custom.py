@@ -80,6 +80,7 @@ with cli.plain_errors():
 """
 
 
+@pytest.mark.slow
 def test_a_function_in_the_job_script_runs_on_ray_and_an_edit_is_refused(source, tmp_path, out):
     flags = ["--input", source, "--output", out, "--engine", "ray"]
     python(write(tmp_path, {"job.py": JOB.format(factor=2)}) / "job.py", *flags)

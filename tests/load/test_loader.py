@@ -174,6 +174,7 @@ print(json.dumps(keys))
 """
 
 
+@pytest.mark.slow
 def test_uneven_ranks_do_not_hang_an_all_reduce(images, tmp_path, out):
     build(write(tmp_path / "in", {f"a/{i}.jpg": data for i, (_, data) in enumerate(images[:101])}), out, **SMALL)
     ranks = [start("-c", DDP, out, tmp_path / "meet", rank, env={"GLOO_SOCKET_IFNAME": "lo"}) for rank in range(3)]
@@ -282,6 +283,7 @@ for batch in prep.Loader(sys.argv[1], 8):
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_its_workers_die_with_it(jpegs, tmp_path):
     script = write(tmp_path, {"train.py": UNGUARDED}) / "train.py"
     with open(os.devnull) as nothing:

@@ -142,6 +142,7 @@ def archives(images, tmp_path):
     return write(tmp_path / "in", {f"{n}.tar": PACKERS["a.tar"](images[20 * n :][:20]) for n in range(12)})
 
 
+@pytest.mark.slow
 def test_every_engine_and_s3_give_the_same_bytes(archives, tmp_path, s3, in_units):
     expected = stored(build(archives, tmp_path / "local", **SMALL))
     for engine in ("pool", "ray"):

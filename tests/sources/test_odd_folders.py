@@ -65,6 +65,7 @@ def test_a_readable_lost_and_found_is_no_class(tmp_path, out):
     assert by_key(build(write(tmp_path / "in", IMAGES | {"lost+found/#1/3.png": swatch(3)}), out)) == LABELS
 
 
+@pytest.mark.slow
 def test_a_tree_past_the_limits_on_recursion_open_files_and_paths(tmp_path, out):
     def dig(top, name):
         with chdir(top):

@@ -47,6 +47,7 @@ def blank_png(side):
 
 
 @linux
+@pytest.mark.slow
 def test_484_megapixels_are_a_reject_and_phone_photographs_work(tmp_path, out):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -57,6 +58,7 @@ def test_484_megapixels_are_a_reject_and_phone_photographs_work(tmp_path, out):
 
 
 @linux
+@pytest.mark.slow
 def test_an_npz_that_holds_1300_mb_is_a_reject(tmp_path, out):
     file = io.BytesIO()
     with (
@@ -109,13 +111,13 @@ def test_threads_take_turns_with_large_images_even_after_a_reject(monkeypatch):
         list(pool.map(work, range(8)))
 
 
-def test_a_row_that_no_worker_could_hold_is_refused(tmp_path, out, monkeypatch):
+def test_a_row_that_no_worker_could_hold_is_refused_or_cut(tmp_path, out, monkeypatch):
     with pytest.raises(prep.PrepError, match="16384x16384 takes 805,306,368 bytes"):
         build(write(tmp_path / "in", {"0.png": swatch(1)}), out, width=16384, height=16384)
     assert not prep.Images(width=16384, height=16384, color="grey").resolve(iter(())).threaded
-    monkeypatch.setattr("prep.kernels.episodes.MAX_ROW_BYTES", 99)
-    with pytest.raises(prep.PrepError, match=r"0\.npz: it would take over"):
-        build(write(tmp_path / "play", {"0.npz": npz({"obs": np.ones(25)})}), out, prep.Episodes())
+    monkeypatch.setattr("prep.kernels.stored_episodes.MAX_ROW_BYTES", 99)
+    build(write(tmp_path / "play", {"0.npz": npz({"obs": np.ones(25)})}), tmp_path / "cut", prep.Episodes())
+    assert [(row["first_step"], row["steps"]) for row in rows(tmp_path / "cut")] == [(0, 24), (24, 1)]
 
 
 def test_shards_are_sized_by_what_episodes_unpack_to(tmp_path, out):
@@ -126,7 +128,7 @@ def test_shards_are_sized_by_what_episodes_unpack_to(tmp_path, out):
 def test_large_episodes_are_read_alone_and_measured_in_parts(tmp_path, out, monkeypatch):
     obs = noise(2, 50, 3).astype(np.float32)
     monkeypatch.setattr("prep.sources.parts._READ_ALONE", 0)
-    monkeypatch.setattr("prep.kernels.episodes._MEASURED_AT_ONCE", 20)
+    monkeypatch.setattr("prep.kernels.stored_episodes._MEASURED_AT_ONCE", 20)
     data = prep.Dataset(
         build(write(tmp_path / "in", {f"{i}.npz": npz({"obs": obs[i]}) for i in (0, 1)}), out, prep.Episodes())
     )

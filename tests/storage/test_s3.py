@@ -58,6 +58,7 @@ def without_keys(monkeypatch):
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
 
 
+@pytest.mark.slow
 def test_transfers_that_share_a_slow_link_may_outlast_every_timeout(s3, proxy, monkeypatch):
     monkeypatch.setattr(s3_client, "STALL", 0.4)
     proxy.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)

@@ -92,6 +92,7 @@ def test_glint_keys_are_listed_by_many_ranges_at_little_extra_cost(monkeypatch):
     assert len(set(asked) - set(keys)) >= 16 and len(asked) < 1.5 * len(keys) / 50
 
 
+@pytest.mark.slow
 def test_more_than_a_page_with_folder_markers(s3):
     names = [f"a-b/{i:04}.jpg" for i in range(999)] + ["a/1.jpg", "b/2.jpg"]
     for name in [*names, "a/"]:
@@ -139,6 +140,7 @@ def test_refusals_are_named_at_once(records, s3, proxy, out):
         build(source, f"{s3.uri}/out")
 
 
+@pytest.mark.slow
 def test_a_profile_gives_the_endpoint_and_credentials_that_are_renewed(records, tmp_path, s3, proxy, monkeypatch, out):
     source, key = s3.upload(records, "in"), tmp_path / "key"
     helper = write(tmp_path, {"key": "FIRST", "helper.py": HELPER}) / "helper.py"
