@@ -17,6 +17,7 @@ import prep
 from prep.fields import image_batch
 from prep.kernels import stored_episodes
 from prep.load.read import prefetch, shard_reader
+from prep.load.read.shard_reader import ShardReader
 from prep.load.samplers import steps
 from prep.storage.s3 import S3Folder
 
@@ -79,6 +80,16 @@ def test_on_s3_a_second_epoch_comes_from_the_cache(data, small_window, s3, monke
     monkeypatch.setattr(S3Folder, "read_span", lambda *_: pytest.fail("it was fetched again"))
     for batch in [*first, *batches]:
         check(batch, OFFSETS.offsets)
+
+
+def test_pages_that_a_wider_request_brought_are_cached_by_themselves(data, s3, tmp_path, monkeypatch):
+    reader = ShardReader(s3.upload(data.uri, "d"), None, tmp_path / "cache", None)
+    first, second = (reader.shard_pages(0)[0] for _ in range(2))
+    first.load(0, 3)
+    monkeypatch.setattr(S3Folder, "read_span", lambda *_: pytest.fail("it was fetched again"))
+    first.load(1, 2)
+    second.load(1, 2)
+    assert second.content.any() and second.loaded.sum() == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*shorter than")

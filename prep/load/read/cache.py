@@ -19,6 +19,9 @@ from prep.errors import PrepError
 from prep.storage.folder import Bytes
 from prep.storage.local import map_file
 
+type Check = Callable[[Bytes], bool]
+"""Whether some bytes are the right ones."""
+
 _WAIT_SECONDS = 30
 """After this, whoever is fetching an entry is taken to be stuck, and a waiter fetches its own copy."""
 
@@ -51,7 +54,7 @@ class Cache:
             limit = int(float(gigabytes) * 1e9) if gigabytes else room // 2
         return cls(path, limit)
 
-    def get(self, key: str, size: int, fetch: Callable[[], list[Bytes]], sound: Callable[[Bytes], bool]) -> Bytes:
+    def get(self, key: str, size: int, fetch: Callable[[], list[Bytes]], sound: Check) -> Bytes:
         """The entry, which `fetch` gives in parts unless another process has, or is about to. `key` is hexadecimal."""
         path, parts = self.folder / f"{key}.prep-group", None
         if size <= self.limit:
@@ -114,7 +117,7 @@ def _creating(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o666)
 
 
-def _read(path: Path, sound: Callable[[Bytes], bool]) -> Bytes | None:
+def _read(path: Path, sound: Check) -> Bytes | None:
     with suppress(FileNotFoundError):
         if sound(data := map_file(path)):
             os.utime(path)

@@ -15,7 +15,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Shard, checksum
 from prep.format.pages import PAGE_BYTES, PAGE_CHECKSUM, page_checksums
-from prep.load.read.cache import Cache
+from prep.load.read.cache import Check
 from prep.ops.stored_values import Numbers
 from prep.storage.folder import Bytes
 
@@ -55,14 +55,14 @@ def room_for(size: int) -> NDArray[np.uint8]:
 
 @dataclass(frozen=True, eq=False)
 class ShardPages:
-    shard: Shard
     content: NDArray[np.uint8]
     """The mapped file, or `room_for` one that is remote."""
     checksums: NDArray[np.uint32]
     loaded: NDArray[np.bool_]
-    cache: Cache | None
-    read: Callable[[int, int], Bytes]
-    """From an offset and a size. For a mapped file, it only asks the operating system to bring them in."""
+    fetch: Callable[[int, int, Check, Bytes | None], Bytes] | None
+    """For a remote shard: from an offset, a size, a check and those bytes if they are here already, to the bytes."""
+    read_ahead: Callable[[int, int], None]
+    """For a mapped one: asks the operating system to bring in the bytes at an offset."""
     damaged: Callable[[], PrepError]
 
     @property
@@ -71,26 +71,18 @@ class ShardPages:
 
     def expect(self, start: int, stop: int) -> None:
         """Let a disk work on many runs of pages at once."""
-        if not self.cache and not self.loaded[start:stop].all():
-            self.read(start * PAGE_BYTES, (stop - start) * PAGE_BYTES)
+        if not self.fetch and not self.loaded[start:stop].all():
+            self.read_ahead(start * PAGE_BYTES, (stop - start) * PAGE_BYTES)
 
     def load(self, start: int, stop: int) -> None:
-        if self.loaded[start:stop].all():
-            return
-        place = self.content[start * PAGE_BYTES : stop * PAGE_BYTES]
+        place, is_here = self.content[start * PAGE_BYTES : stop * PAGE_BYTES].data, self.loaded[start:stop].all()
 
         def sound(data: Bytes) -> bool:
             return len(data) == len(place) and np.array_equal(page_checksums(data), self.checksums[start:stop])
 
-        def fetch() -> list[Bytes]:
-            for _ in range(3):  # The fault may be the network's.
-                if sound(data := self.read(start * PAGE_BYTES, len(place))):
-                    return [data]
-            raise self.damaged()
-
-        if self.cache:
-            key = xxhash.xxh3_128_hexdigest(f"{self.shard.checksum}/{start}/{stop}".encode())
-            place.data[:] = self.cache.get(key, len(place), fetch, sound)
-        elif not sound(place.data):
+        if self.fetch:
+            # Pages that a wider request has brought are cached too. A later epoch may ask for them without it.
+            place[:] = self.fetch(start * PAGE_BYTES, len(place), sound, place if is_here else None)
+        elif not (is_here or sound(place)):
             raise self.damaged()
         self.loaded[start:stop] = True

@@ -18,7 +18,7 @@ from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import GROUP, Group, Shard, read_class_names
 from prep.format.versions import kept_versions, open_version
-from prep.load.read.cache import Cache
+from prep.load.read.cache import Cache, Check
 from prep.load.read.shard_pages import PagedIndex, ShardPages, index_is_sound, room_for
 from prep.load.read.sparse import is_sound, read_values
 from prep.machine import usable_memory
@@ -30,6 +30,8 @@ from prep.storage.local import map_file, read_ahead
 _MOST_MAPS = 16384
 """Linux allows a process 65,530."""
 _MOST_LOOKUPS = 16
+_FETCHES = 3
+"""Bytes that fail their checksum are fetched again, since the fault may be the network's."""
 _MOST_PAGED = 4096
 """Shards whose index is kept. The checksums of a full one's pages take 32 kB."""
 
@@ -137,14 +139,11 @@ class ShardReader:
             values = StoredValues(starts, sizes, np.frombuffer(data, np.uint8)).views()
             return all(map(is_sound, batched(values, width, strict=True), entries[:, -1].tolist(), strict=True))
 
-        def fetch() -> list[Bytes]:
-            for _ in range(3):  # The fault may be the network's.
-                if sound(data := b"".join(read_values(entries, partial(self._read_within, content)))):
-                    return [data]
-            raise self._damaged(content.name, "fails the checksum of a row")
+        def read() -> Bytes:
+            return b"".join(read_values(entries, partial(self._read_within, content)))
 
-        name = f"{group.checksum:016x}{xxhash.xxh3_64_hexdigest(rows.tobytes())}"
-        data = self.cache.get(name, int(sizes.sum()), fetch, sound) if self.cache else fetch()[0]
+        key = f"{group.checksum:016x}{xxhash.xxh3_64_hexdigest(rows.tobytes())}"
+        data = self._cached(key, content._replace(size=int(sizes.sum())), sound, read)
         index[rows, :-1:2] = starts.reshape(-1, width)
         return RowGroup(np.frombuffer(data, np.uint8), index)
 
@@ -159,11 +158,12 @@ class ShardReader:
         """One shard, with none of its pages read yet. Then for each row, each value's offset in it and its size."""
         shard, (places, checksums, checked) = self.manifest.shards[number], self._paged(number)
 
-        def read(start: int, size: int) -> Bytes:
-            if self.cache:
-                return self._read(Span(shard.name, start, size))
+        def fetch(start: int, size: int, sound: Check, here: Bytes | None) -> Bytes:
+            key = xxhash.xxh3_128_hexdigest(f"{shard.checksum}/{start}/{size}".encode())
+            return self._cached(key, Span(shard.name, start, size), sound, None if here is None else lambda: here)
+
+        def ahead(start: int, size: int) -> None:
             self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", start, size))
-            return b""
 
         if self.cache:
             content = room_for(shard.size)
@@ -173,7 +173,7 @@ class ShardReader:
             )
         loaded = checked if self.stays_mapped else np.zeros_like(checked)
         damaged = partial(self._damaged, shard.name, "fails its checksum")
-        return ShardPages(shard, content, checksums, loaded, self.cache, read, damaged), places
+        return ShardPages(content, checksums, loaded, fetch if self.cache else None, ahead, damaged), places
 
     @cached_property
     def _paged(self) -> Callable[[int], PagedIndex]:
@@ -188,11 +188,14 @@ class ShardReader:
 
         return lru_cache(_MOST_PAGED)(read)
 
-    def _cached(self, key: str, span: Span, sound: Callable[[Bytes], bool]) -> Bytes:
+    def _cached(self, key: str, span: Span, sound: Check, read: Callable[[], Bytes] | None = None) -> Bytes:
+        """The bytes of `span`, or as many that `read` gives of its file. They are checked."""
+
         def fetch() -> list[Bytes]:
-            if not sound(data := self._read(span)):
-                raise self._damaged(span.name, "fails its checksum")
-            return [data]
+            for _ in range(_FETCHES):
+                if sound(data := read() if read else self._read(span)):
+                    return [data]
+            raise self._damaged(span.name, "fails its checksum")
 
         return self.cache.get(key, span.size, fetch, sound) if self.cache else fetch()[0]
 
@@ -332,7 +335,7 @@ class ShardReader:
         return self._wherever(span.name, lambda name: self.folder.read_span(span._replace(name=name)))
 
     def _fetch(self, spans: list[Span], group: Group) -> list[Bytes]:
-        for _ in range(3):  # The fault may be the network's.
+        for _ in range(_FETCHES):
             parts = list(map(self._read, spans))
             if not (name := _flawed(spans, group, parts)):
                 return parts

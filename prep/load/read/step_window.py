@@ -22,7 +22,6 @@ from prep.ops.stored_values import Numbers, StoredValues
 
 _GAP_PAGES = 2
 """Pages that one request reads past, in the time that another request would take."""
-_REQUESTS = 32
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class StepWindow:
         """Their shards. Gives the places of these ascending rows."""
         shards = self._stores.shard_starts.searchsorted(rows, "right") - 1
         numbers, firsts = np.unique(shards, return_index=True)
-        each = self._each(
+        each = self._stores.each(
             lambda own: self._stores.shard_pages(*own), zip(numbers.tolist(), np.split(rows, firsts[1:]), strict=True)
         )
         self._shards = sorted((pages for pages, _ in each), key=lambda own: own.address)
@@ -106,10 +105,4 @@ class StepWindow:
         requests = [(self._shards[shard], start, stop) for shard, start, stop in np.unique(merged, axis=0).tolist()]
         for pages, start, stop in requests:
             pages.expect(start, stop)
-        self._each(lambda own: ShardPages.load(*own), requests)
-
-    def _each[T](self, read: Callable[[Any], T], items: Any) -> list[T]:
-        if not self._stores.remote:
-            return list(map(read, items))
-        with ThreadPoolExecutor(_REQUESTS, "prep-fetch") as pool:
-            return list(pool.map(read, items))
+        self._stores.each(lambda own: ShardPages.load(*own), requests)

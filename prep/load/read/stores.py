@@ -1,7 +1,7 @@
 """One or more stored data sets, read as one. Rows and row groups are numbered through all of them."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -167,14 +167,15 @@ class Stores:
     def scattered(self, rows: Numbers) -> dict[str, StoredValues]:
         """The joint values of rows that may lie anywhere."""
         distinct, places = np.unique(rows, return_inverse=True)
-        each = zip(*self._each(self.row, distinct.tolist()), strict=True)
+        each = zip(*self.each(self.row, distinct.tolist()), strict=True)
         return {c.name: StoredValues.joined(own)[places] for c, own in zip(self.manifest.columns, each, strict=True)}
 
-    def _each[T](self, read: Callable[[int], T], numbers: Sequence[int]) -> list[T]:
+    def each[S, T](self, read: Callable[[S], T], items: Iterable[S]) -> list[T]:
+        """What `read` gives for each item. Requests to an object store run side by side."""
         if not self.remote:
-            return list(map(read, numbers))
-        with ThreadPoolExecutor(32) as pool:
-            return list(pool.map(read, numbers))
+            return list(map(read, items))
+        with ThreadPoolExecutor(32, "prep-fetch") as pool:
+            return list(pool.map(read, items))
 
     def column(self, column: Field, rows: Items, use: Callable[[StoredValues], NDArray[Any]]) -> NDArray[Any]:
         """What `use` makes of one column's joint values in these rows. No other column is read."""
@@ -193,7 +194,7 @@ class Stores:
                 labels[:] = member.renumbered(labels)
             return use(values)
 
-        each = self._each(read, np.flatnonzero(np.diff(bounds)).tolist())
+        each = self.each(read, np.flatnonzero(np.diff(bounds)).tolist())
         return np.concatenate(each) if each else np.empty(0, column.dtype or object)
 
     def value_sizes(self, column: Field) -> Numbers:
@@ -204,7 +205,7 @@ class Stores:
             member, own = self._owner(self._first_groups, number)
             return member.reader.index(own)[:, 2 * member.places[at] + 1].astype(np.int64)
 
-        return np.concatenate(self._each(read, range(self._first_groups[-1])))
+        return np.concatenate(self.each(read, range(self._first_groups[-1])))
 
     def hashes(self, part: str, rows: Items) -> NDArray[Any]:
         """These rows' `content` hash or joint `label`, from the ends of the index files: a request for each shard."""
@@ -221,5 +222,5 @@ class Stores:
             values = values[as_array(rows[own]) - starts[number]]
             found[own] = member.renumbered(values) if part == "label" else values
 
-        self._each(read, np.flatnonzero(np.diff(bounds)).tolist())
+        self.each(read, np.flatnonzero(np.diff(bounds)).tolist())
         return found
