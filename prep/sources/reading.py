@@ -95,8 +95,7 @@ def read(input: Input, claimed: tuple[Source, pa.Table] | None = None) -> Readin
         inputs = [source.inputs(input, files)]
     passed_members = sum(result.passed_over for result in splits.values())
     passed_over = input.passed_over(sum(map(len, inputs))) + passed_members
-    labelled = input.settled or any(map(has_labels, splits.values()))
-    unused = _unused(input, inputs, labelled) if passed_over else []
+    unused = _unused(input, inputs, _without_labels(input, splits, classes)) if passed_over else []
     splits = {name: splits[name] for name in stated.splits or splits if name in splits}
     found = [*choices.findings, *findings(input, splits)]
     idle = [finding for finding in found if finding.check == "unused-flags"]
@@ -133,10 +132,20 @@ def _check_split_names(input: Input, splits: dict[str, ScanResult]) -> None:
         raise PrepError(f"A split can't be named {unfit[0][:80]!r}, since that is to be a folder. Rename it.")
 
 
-def _unused(input: Input, inputs: list[pa.Table], labelled: bool) -> list[str]:
+def _without_labels(input: Input, splits: dict[str, ScanResult], classes: list[str] | None) -> str:
+    """A clause that says so, if no label tells the rows apart. A folder that holds them all may be no class."""
+    if input.settled:
+        return ""
+    if not any(map(has_labels, splits.values())):
+        return "No row would have a label"
+    by_folder = input.layout.pattern is None and any("{label" in own for own in input.choices.used.get("pattern", ()))
+    return f"Every row would have the label {classes[0]!r}" if by_folder and classes and len(classes) == 1 else ""
+
+
+def _unused(input: Input, inputs: list[pa.Table], without_labels: str) -> list[str]:
     """The names of a few files that were passed over, archives and tables first.
 
-    Such an archive is a finding, and so is a table while nothing is `labelled`.
+    Such an archive is a finding, and so is a table while the rows are `without_labels`.
     """
     names = list(input.choices.passed_members)
     if input.was_listed and not (input.file or input.is_table):
@@ -155,21 +164,22 @@ def _unused(input: Input, inputs: list[pa.Table], labelled: bool) -> list[str]:
     meant = (input.typed or input.layout).layout or input.layout.splits
     if archives := [name for name in archives if not meant or name in input.choices.passed_members]:
         input.choices.find("passed-over", f"The archive {archives[0]} would be passed over, and may hold samples.")
-    if not labelled:
-        _find_unused_table(input, names)
+    if without_labels:
+        _find_unused_table(input, names, without_labels)
     return [*archives, *(name for name in names if name not in archives)][:3]
 
 
-def _find_unused_table(input: Input, passed_over: list[str]) -> None:
-    """For images without labels, unless the layout settles which table is read."""
+def _find_unused_table(input: Input, passed_over: list[str], without_labels: str) -> None:
+    """For images or clips without labels, unless the layout settles which table is read."""
     layout = input.layout
     if layout.layout or layout.table is not None or layout.label_column is not None or "table" in input.choices.used:
         return
     sheets = [name for name in passed_over if re.search(_SHEET, name) and not re.search(NO_LABELS, name)]
     if sheets and input.accepts.finds_tables:
+        pictures = not input.accepts.videos
         input.choices.find(
             "passed-over",
-            f"No row would have a label, and {sheets[0]} would be passed over. To be used, it must be a plain table "
-            "with a column of the images' names or stems, or hold boxes.",
-            *(Layout(layout=name) for name in BOX_SOURCES),
+            f"{without_labels}, and {sheets[0]} would be passed over. To be used, it must be a plain table with a row "
+            f"for each sample and a column of their names or stems{', or hold boxes' * pictures}.",
+            *(Layout(layout=name) for name in BOX_SOURCES if pictures),
         )

@@ -116,3 +116,17 @@ def test_shape_lists_are_not_passed_over(tmp_path):
     files = {"a.xyz": cloud, "b.xyz": cloud, "list/trainingset.txt": "a\n", "list/testset.txt": "b\n"}
     output = Command(tmp_path, files, kernel=prep.Points()).advised("--splits testset trainingset")
     assert output.splits == {"trainingset": [None], "testset": [None]}
+
+
+@pytest.mark.parametrize("table", ["", "file,label\n", "file,label\nother,cat\n"])
+@pytest.mark.parametrize("folder", ["images", "videos", "takes"])
+@pytest.mark.parametrize(("kernel", "suffix"), [(prep.Images(), "png"), (prep.Videos(), "mp4")])
+def test_a_table_that_labels_nothing_does_not_leave_the_label_to_a_lone_folder(tmp_path, kernel, suffix, folder, table):
+    files = pictures(f"{folder}/{name}.{suffix}" for name in "ab") | {"labels.csv": table}
+    (line,) = Command(tmp_path, files, kernel=kernel).advice(saying=r"labels\.csv would be passed over")
+    assert line.startswith("--allow passed-over") and ("without labels" in line) == (folder != "takes")
+
+
+def test_a_lone_class_that_a_pattern_states_needs_no_table(tmp_path):
+    command = Command(tmp_path, pictures(["cat/a.png", "cat/b.png"]) | {"sizes.csv": ""})
+    assert command.run("--pattern '{label}/*'").splits == {"": ["cat"] * 2}

@@ -29,7 +29,9 @@ from prep.words import some
 Folders = dict[int, tuple[str, ...]]
 """Folders by number, as what is left of their paths."""
 
-_NO_CLASS = re.compile(r"(?i)(jpeg)?(images?|imgs?)|photos|pics|pictures|data|files|jpg|png|unknown|unlabell?ed")
+_NO_CLASS = re.compile(
+    r"(?i)(jpeg)?(images?|imgs?)|photos|pics|pictures|videos?|clips|data|files|jpg|png|mp4|unknown|unlabell?ed"
+)
 """Names that say nothing of a folder's content. Alone at its level, such a folder is not a class."""
 _WRAPPER = re.compile(r"(?i)(?<![a-z])(images?|imgs?|dataset|input)(?![a-z])")
 _PART = re.compile(r"(?i)(.*[-_ ])?(part|batch|shard|chunk|images?|imgs?|vol(ume)?|dis[ck])[-_ ]?\d+(\.tar)?")
