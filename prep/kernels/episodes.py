@@ -78,7 +78,7 @@ class Episodes:
 
     @cached_property
     def _function(self) -> UserCode | None:
-        return None if self.transform is None else UserCode.of(self.transform)
+        return None if self.transform is None else UserCode.of(self.transform).beside(self._reader, "transform")
 
     @cached_property
     def _reader(self) -> UserCode | None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import shlex
 
@@ -150,3 +151,25 @@ def test_a_value_that_does_not_fit_its_column_stops_the_job(tmp_path, out):
     files = {f"{e}.npz": npz({"obs": np.ones(4), "score": np.array(0.5 if e == 6 else 1)}) for e in range(7)}
     with pytest.raises(prep.PrepError, match=r"6\.npz: its score is 0\.5"):
         build(write(tmp_path / "in", files), out, prep.Episodes())
+
+
+@pytest.mark.parametrize("engine", ["local", "pool"])
+def test_a_reader_and_a_transform_are_each_opened_once_in_a_process(tmp_path, out, engine):
+    log = tmp_path / "opened.txt"
+
+    class Read:
+        def __init__(self):
+            with log.open("a") as file:
+                print(os.getpid(), type(self).__name__, file=file)
+
+        def __call__(self, file):
+            return {"action": np.ones((3, 2))}
+
+    class Double(Read):
+        def __call__(self, episode):
+            return {"action": 2 * episode["action"]}
+
+    source = write(tmp_path / "in", {f"{e}.bin": "x" for e in range(8)})
+    data = prep.Dataset(build(source, out, prep.Episodes(read=Read, transform=Double), engine=engine, shard_rows=2))
+    opened = log.read_text().splitlines()
+    assert len(opened) == len(set(opened)) >= 2 and [row["action"].sum() for row in data] == [12] * 8

@@ -6,7 +6,7 @@ import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -15,8 +15,10 @@ from prep.kernels.user.fingerprint import reached_by
 from prep.records import EVERY_FIELD
 from prep.serialise import deserialise, serialise
 
-_opened: dict[str, Callable[..., Any]] = {}
-"""By its token, the code that this process opened last."""
+_opened: dict[tuple[str, str], Callable[..., Any]] = {}
+"""By its token and its role, the code of the kernel that this process ran last."""
+_replaced: set[tuple[int, str]] = set()
+"""By its owner's id and its name, each variable that is a copy for now. One that two functions share is copied once."""
 _restoring = ExitStack()
 """Gives the user's modules back their own variables."""
 
@@ -35,6 +37,9 @@ class UserCode:
     """Those after the first. `EVERY_FIELD` stands for `**kwargs`."""
     required: tuple[str, ...]
     token: str
+    """It is the same for all the code of one kernel."""
+    role: str = ""
+    """It tells those apart."""
 
     @classmethod
     def of(cls, code: Callable[..., Any]) -> UserCode:
@@ -66,20 +71,27 @@ class UserCode:
             uuid.uuid4().hex,
         )
 
+    def beside(self, other: UserCode | None, role: str) -> UserCode:
+        """As further code of the other's kernel, so that opening either does not close the other."""
+        return replace(self, token=other.token, role=role) if other else self
+
     def opened(self) -> Callable[..., Any]:
         """The function, or the class's one instance in this process."""
-        if self.token not in _opened:
-            close()
+        if (key := (self.token, self.role)) not in _opened:
+            if all(token != self.token for token, _ in _opened):
+                close()
             code, variables = deserialise(self.pickled)
             for owner, name, value in variables:
-                if getattr(value, "__dict__", True) and not isinstance(value, Enum):  # A sentinel must stay itself.
+                is_sentinel = not getattr(value, "__dict__", True) or isinstance(value, Enum)  # It must stay itself.
+                if not is_sentinel and (id(owner), name) not in _replaced:
+                    _replaced.add((id(owner), name))
                     _restoring.callback(setattr, owner, name, getattr(owner, name, None))
                     setattr(owner, name, value)
             try:
-                _opened[self.token] = code() if self.is_class else code
+                _opened[key] = code() if self.is_class else code
             except (Exception, SystemExit) as error:
                 raise PrepError(f"Can't open {self.fingerprint.partition('@')[0]}.", *self._traceback(error)) from None
-        return _opened[self.token]
+        return _opened[key]
 
     def results(self, value: object, fields: dict[str, Any]) -> Iterator[object]:
         """What one call returns or yields. It raises `Reject` as the function does, and else `Unusable`."""
@@ -119,4 +131,5 @@ def _can_be_sent(variable: object) -> bool:
 def close() -> None:
     """Let go of whatever is open, such as a model's memory."""
     _opened.clear()
+    _replaced.clear()
     _restoring.close()
