@@ -21,21 +21,23 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
     With `demo` there is a --demo flag too, which runs the job on made-up faces and exits.
     """
     collect_rarely()
-    fields: list[Any] = [("kernel", Annotated[type(defaults.kernel), tyro.conf.OmitArgPrefixes])]
+    kernel = _offered(defaults.kernel)
+    fields: list[Any] = [("kernel", Annotated[type(kernel), tyro.conf.OmitArgPrefixes])]
+    if kernel.kind in ("episodes", "videos", "points"):
+        fields += _hidden(Job, ("images", "masks"))
     if demo:
         fields.append(("demo", Annotated[bool, tyro.conf.arg(help="Run on a small set of made-up faces.")], False))
     help_text = "A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."
     fields.append(("input", Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH ...", help=help_text)], ()))
     inputs = tuple(filter(None, [defaults.input])) if isinstance(defaults.input, str) else tuple(defaults.input)
-    unchecked = {"__post_init__": lambda _: None}
     args = _gathered(sys.argv[1:] if args is None else args)
-    flags = dataclasses.make_dataclass("Flags", fields, bases=(Job,), namespace=unchecked, frozen=True, kw_only=True)
+    flags = _unchecked(Job, fields)
     config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.SuppressFixed)
     settings = dict(
         vars(
             tyro.cli(
                 flags,
-                default=flags(**vars(defaults) | {"input": inputs}),
+                default=flags(**vars(defaults) | {"input": inputs, "kernel": kernel}),
                 args=args,
                 config=config,
                 registry=_registry(),
@@ -43,6 +45,7 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
             )
         )
     )
+    settings["kernel"] = _given(defaults.kernel, settings["kernel"])
     if "prog" not in help:  # On a cluster, the script that runs may be an older copy than the one just edited.
         print(f"Running {os.path.abspath(sys.argv[0])} with prep {prep.__version__}.", file=sys.stderr)
     if settings.pop("demo", False):
@@ -51,6 +54,41 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
         run_demo(Job(**settings))
         sys.exit()
     return Job(**settings)
+
+
+def _unchecked(base: type, fields: list[Any]) -> Any:
+    """A subclass with these fields, which takes any values."""
+    namespace = {"__post_init__": lambda _: None, "__doc__": base.__doc__}
+    return dataclasses.make_dataclass("Flags", fields, bases=(base,), namespace=namespace, frozen=True, kw_only=True)
+
+
+def _hidden(settings: type, names: Sequence[str]) -> list[Any]:
+    return [(name, Annotated[Any, tyro.conf.Suppress], getattr(settings, name)) for name in names]
+
+
+def _refused(kernel: Any, are_frames: bool) -> Sequence[str]:
+    """The settings for which it takes only the default, whatever the other flags are."""
+    if kernel.kind in ("images", "videos"):
+        unused = ("version", "deterministic") if kernel.transform is None else ("draft", "halves")
+        return (*unused, *("dtype", "halves", "mask_border") * (are_frames or kernel.kind == "videos"))
+    return ["suffixes"] * (getattr(kernel, "read", ...) is None)
+
+
+def _settings(kernel: Any) -> dict[str, Any]:
+    return {field.name: getattr(kernel, field.name) for field in dataclasses.fields(kernel) if field.init}
+
+
+def _offered(kernel: Any, are_frames: bool = False) -> Any:
+    """A stand-in for it that has no flags for what it would refuse."""
+    frames = {"frames": _offered(kernel.frames, True)} if kernel.kind == "episodes" else {}
+    fields = [*_hidden(type(kernel), _refused(kernel, are_frames)), *((n, type(own), own) for n, own in frames.items())]
+    return _unchecked(type(kernel), fields)(**_settings(kernel) | frames) if fields else kernel
+
+
+def _given(kernel: Any, parsed: Any) -> Any:
+    """The kernel with the settings of its stand-in."""
+    frames = {"frames": _given(kernel.frames, parsed.frames)} if kernel.kind == "episodes" else {}
+    return dataclasses.replace(kernel, **_settings(parsed) | frames)
 
 
 def _gathered(args: Sequence[str]) -> list[str]:

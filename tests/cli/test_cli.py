@@ -1,10 +1,13 @@
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from support import GLINT, SMALL, build, python, rows, shards, swatch, write
 
 import prep
+from prep.cli.flags import parse
 from prep.cli.main import main
 
 pytestmark = pytest.mark.slow
@@ -174,3 +177,26 @@ def test_control_characters_in_names_are_printed_escaped(tmp_path, capsys):
         main(command)
     said += fails("verify", write(out, {odd: b""})) + "".join(capsys.readouterr())
     assert r"a\x1b[2J\nok\x07" in said and "\x1b" not in said and "\x07" not in said and "\nok" not in said
+
+
+@pytest.mark.parametrize(
+    ("command", "offered", "refused"),
+    [
+        ("images", "halves mask-border dtype masks", "version no-deterministic"),
+        ("videos", "fps width", "halves mask-border dtype version no-deterministic images masks"),
+        ("episodes", "cast width", "halves mask-border dtype version no-deterministic images masks suffixes"),
+        ("points", "voxel", "suffixes images masks"),
+    ],
+)
+def test_help_offers_no_flag_that_is_always_refused(command, offered, refused, capsys):
+    fails(command, "--help")
+    flags = set(re.findall(r"^\W --([\w-]+)", capsys.readouterr().out, re.MULTILINE))
+    assert flags >= set(offered.split()) and flags.isdisjoint(refused.split())
+
+
+def test_a_script_with_code_of_its_own_has_the_flags_for_that():
+    images = parse(prep.Job(kernel=prep.Images(transform=dict)), ["--version", "2"]).kernel
+    assert images == prep.Images(transform=dict, version="2")
+    given = prep.Episodes(read=lambda file: {}, frames=prep.Images(encoding="jpeg", quality=80))
+    parsed = parse(prep.Job(kernel=given), ["--suffixes", ".h5", "--longest", "64"]).kernel
+    assert parsed == replace(given, suffixes=(".h5",), frames=replace(given.frames, longest=64))
