@@ -11,6 +11,13 @@ from prep.format.figures import psnr
 from prep.format.manifest import Manifest
 from prep.words import counted, printable, size_in_words, some
 
+LEFT_OUT = {
+    "unstorable": "not numbers or plain text",
+    "changing": "text that changes at most steps, which is kept only if --fields names it",
+    "unshared": "the first episodes do not all have it in one form",
+}
+"""Why a field of episodes has no column, by the word that the kernel's figures have for it."""
+
 
 def summary(uri: str, manifest: Manifest) -> str:
     return printable(uri, *(f"  {name:<8} {text}" for name, text in summary_facts(manifest).items()))
@@ -30,8 +37,10 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
         "steps": _spread(_episode_steps(manifest), "a clip" if manifest.recipe["kind"] == "videos" else "an episode"),
         "points": _spread(_counts(manifest, "points"), "a shape"),
         "columns": ", ".join(map(str, manifest.columns)),
-        "left out": _named(manifest, "left_out/", "only numbers and text that the first episodes agree on are stored"),
-        "in extra": _named(manifest, "in_extra/", "the first clouds have no such arrays, so they have no columns"),
+        "left out": _left_out(manifest),
+        "in extra": _named(
+            _fields(manifest, "in_extra/"), "the first clouds have no such arrays, so they have no columns"
+        ),
         "rejects": f"{rejected:,}: {reasons} (listed in {names.REJECTS})" if rejected else "0",
         "repeats": _repeats(manifest),
         "layout": manifest.layout + others,
@@ -97,9 +106,21 @@ def _spread(counts: list[int], each: str) -> str:
     )
 
 
-def _named(manifest: Manifest, figure: str, why: str) -> str:
-    fields = sorted(name.removeprefix(figure) for name in manifest.figures if name.startswith(figure))
-    return f"{some(fields, len(fields))}: {why}" if fields else ""
+def _fields(manifest: Manifest, figure: str) -> set[str]:
+    return {name.removeprefix(figure) for name in manifest.figures if name.startswith(figure)}
+
+
+def _named(fields: set[str], why: str) -> str:
+    return f"{some(sorted(fields), len(fields))}: {why}" if fields else ""
+
+
+def _left_out(manifest: Manifest) -> str:
+    """Episodes may give one field different reasons, of which the first is told."""
+    parts, told = [], set[str]()
+    for reason, why in LEFT_OUT.items():
+        parts.append(_named(fields := _fields(manifest, f"left_out/{reason}/") - told, why))
+        told |= fields
+    return "; ".join(filter(None, parts))
 
 
 def _repeats(manifest: Manifest) -> str:

@@ -19,12 +19,12 @@ from prep.kernels.episode_fields import (
     Fields,
     as_picture,
     cast,
-    changes,
     channels_last,
     first_steps,
     holds_maps,
     is_camera,
     is_map,
+    is_steady,
     length_of,
     resized_maps,
     value_column,
@@ -218,8 +218,7 @@ def _value_columns(asked: Episodes, episodes: Sequence[Fields]) -> list[AnyField
         if asked.fields is not None and name not in asked.fields:
             continue
         if texts:
-            steady = 2 * sum(len(changes(own)) for own in texts) < sum(map(len, texts))
-            columns.append(Text(name) if steady or asked.fields else None)
+            columns.append(Text(name) if is_steady(texts) or asked.fields else None)
         else:
             column = value_column(name, values)
             columns.append(column if asked.fields or isinstance(column, Text) or len(values) == len(episodes) else None)

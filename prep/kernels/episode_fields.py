@@ -140,6 +140,11 @@ def changes(texts: NDArray[Any]) -> list[int]:
     return list((np.flatnonzero(texts[1:] != texts[:-1]) + 1).tolist())
 
 
+def is_steady(texts: Sequence[NDArray[Any]]) -> bool:
+    """Whether these episodes' text changes at fewer than half of their steps."""
+    return 2 * sum(len(changes(own)) for own in texts) < sum(map(len, texts))
+
+
 def value_column(name: str, values: Sequence[NDArray[Any]]) -> AnyField | None:
     """The column that holds all of these values of whole episodes, if one does."""
     if all(own.dtype.kind in "UT" for own in values):

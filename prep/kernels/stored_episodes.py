@@ -25,6 +25,7 @@ from prep.kernels.episode_fields import (
     cast,
     changes,
     channels_last,
+    is_steady,
     resized_maps,
     step_count,
     stored_value,
@@ -155,7 +156,7 @@ class _EpisodeRows:
                 yield tuple(row[column.name] for column in kernel.columns())
         if self._asked.fields is None:
             unstored = {*given.others, *given.texts, *given.values} - {column.name for column in kernel.columns()}
-            self._figures.update(f"left_out/{name}" for name in unstored)
+            self._figures.update(f"left_out/{_why_left_out(name, given)}/{name}" for name in unstored)
 
     def _checked(self, column: Array, array: Any, first_step: int = 0) -> Any:
         if isinstance(column, PixelMaps) and array is not None and array.ndim > 2 and array.size:
@@ -218,6 +219,13 @@ class _EpisodeRows:
                 "type. Have a transform return the same fields for every episode, or leave it out of --fields, and "
                 "pass --overwrite."
             )
+
+
+def _why_left_out(name: str, episode: Fields) -> str:
+    """A key of `LEFT_OUT`, which has the summary's words for it."""
+    if name in episode.others:
+        return "unstorable"
+    return "changing" if name in episode.texts and not is_steady([episode.texts[name]]) else "unshared"
 
 
 def _straight_to_jpeg(frame: VideoFrame, camera: StoredImages) -> bytes | None:

@@ -103,7 +103,8 @@ def test_text_and_single_values_are_kept_and_the_rest_is_named(tmp_path, out, ca
     arrays["stamp"] = np.array(list("abcd"))
     source = write(tmp_path / "in", {"1.npz": npz(arrays), "2.npz": npz(arrays | {"late": np.array(1)})})
     assert [(row["success"], row["lang"]) for row in rows(build(source, out, prep.Episodes()))] == [(1, "a")] * 2
-    assert "left out late, stamp, z" in capsys.readouterr().out
+    reasons = "left out z: not numbers .*; stamp: text that changes .*; late: the first episodes do not all have it"
+    assert re.search(reasons, capsys.readouterr().out)
     with pytest.raises(prep.PrepError, match="z is there, but it is neither numbers nor text"):
         build(source, tmp_path / "other", prep.Episodes(fields=("obs", "z")))
 
