@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from robot_data import frames, video
 from support import encoded, noise, shards, swatch, write
 from test_containers import in_folders, tar
 from test_custom import measure
@@ -84,3 +85,22 @@ def test_an_archive_on_s3_is_priced_as_it_is_then_read_and_merged(images, tmp_pa
     prep.run(prep.Job(**job))
     made = Counter(method for method, path, _ in proxy.log if "?" not in path)
     assert (gets, puts) == pytest.approx((made["GET"], made["PUT"]), 0.25)
+
+
+@pytest.mark.parametrize(("bad", "warning"), [(8, "every sample that was tried"), (4, "--max-rejects 0.01"), (1, None)])
+def test_it_warns_of_rejects_that_would_stop_the_job(tmp_path, bad, warning, monkeypatch):
+    monkeypatch.setattr("prep.prepare.estimate.dry_run._SECONDS", 600)
+    source = write(tmp_path, {f"{i}.png": swatch(i) * (i >= bad) for i in range(8)})
+    said = "\n".join(prep.run(prep.Job(input=source, kernel=prep.Images(width=4, height=4), dry_run=True)).messages)
+    assert re.search(f"warning +The job would stop: .*{warning}", said) if warning else "warning" not in said
+
+
+@pytest.mark.parametrize(("part_bytes", "shard_rows"), [(1 << 20, None), (20_000, None), (20_000, 2)])
+def test_the_shards_of_long_clips_are_counted_by_their_rows(tmp_path, out, part_bytes, shard_rows, monkeypatch):
+    monkeypatch.setattr("prep.kernels.stored_episodes.PART_BYTES", part_bytes)
+    monkeypatch.setattr("prep.prepare.plan.assign_shards._LEAST_BYTES", 1)
+    source = write(tmp_path / "in", {f"{e}.mp4": video(frames(e, 12, (32, 48))) for e in range(3)})
+    job = {"input": source, "output": out, "kernel": prep.Videos(encoding="raw"), "shard_rows": shard_rows}
+    (guess,) = prep.run(prep.Job(dry_run=True, **job)).estimates.values()
+    prep.run(prep.Job(engine="local", **job))
+    assert guess.shards == len(shards(out))

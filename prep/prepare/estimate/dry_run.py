@@ -18,7 +18,7 @@ from prep.prepare.plan.scan import Scan, Scanner, Split
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update, plan_update
 from prep.prepare.progress import report
-from prep.sources.input import Input
+from prep.sources.input import Input, allowed_rejects
 from prep.storage import open_folder
 from prep.words import counted, printable, size_in_words, some, time_in_words
 
@@ -57,7 +57,15 @@ def dry_run(job: Job, input: Input, uri: str, start: float) -> dict[str, Estimat
     for split, one in tried if scanned else ():
         assert scanned
         estimates[split.context.output.uri] = one
-        report(_data_set(split.name or ("To convert" if job.update else "The data set"), scanned, split.classes, one))
+        report(
+            _data_set(
+                split.name or ("To convert" if job.update else "The data set"),
+                scanned,
+                split.classes,
+                one,
+                _warning(job, one),
+            )
+        )
     if splits:
         contexts = [split.context for split in splits]
         report(_costs(job, contexts, list(estimates.values()), copied, listing_seconds, starting_cpu))
@@ -81,7 +89,19 @@ def _tell_changes(update: Update) -> None:
     report(printable(*lines, ""))
 
 
-def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) -> str:
+def _warning(job: Job, one: Estimate) -> str:
+    """Set if the rejects among the samples that were tried would stop the job."""
+    share = sum(one.rejects.values()) / one.tried
+    would = f"The job would {'probably ' * (one.tried < one.samples)}stop"
+    if share == 1:
+        return f"{would}: every sample that was tried is a reject. Check the input and the settings."
+    too_many = round(share * one.samples) > allowed_rejects(job.max_rejects, one.samples)
+    return f"{would}: that is more rejects than --max-rejects {job.max_rejects:g} allows." * (
+        too_many and not job.update
+    )
+
+
+def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate, warning: str) -> str:
     rejected = sum(one.rejects.values())
     reasons = ", ".join(f"{count} {reason}" for reason, count in one.rejects.items()) or "none"
     if one.classes is None:
@@ -94,6 +114,7 @@ def _data_set(name: str, scanned: Scan, names: list[str] | None, one: Estimate) 
         f"  layout   {scanned.in_words()}",
         f"  samples  {'about ' * bool(scanned.survey)}{one.samples:,} in {counted(one.shards, 'shard')}; {classes}",
         f"  rejects  about {rejected / one.tried:.1%}: {reasons} in the {one.tried:,} tried",
+        *[f"  warning  {warning}"] * bool(warning),
         f"  size     {size_in_words(one.bytes)}, from {size_in_words(one.input_bytes)} "
         f"({one.bytes / one.input_bytes:.2f}x)",
     ]

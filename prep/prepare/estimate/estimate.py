@@ -89,10 +89,10 @@ def estimate(split: Split, result: ScanResult, seconds: float) -> Estimate:
         kept += tried[: 128 - len(kept)]
         if time.monotonic() - start > 0.4 * seconds:  # The next round is as long as all before it.
             break
-    sizes, stored, converting = np.concatenate(measured).T
+    sizes, stored, converting, made = np.concatenate(measured).T
     mean = mean_size(result)
     size = count * _projected(sizes, stored, mean)
-    shards, tasks, pieces, requests = _layout(split, result, size)
+    shards, tasks, pieces, requests = _layout(split, result, size, count * _projected(sizes, made, mean))
     size += 700 * shards
     cpu = count * (_projected(sizes, converting, mean) + max(0, shared) / len(sizes)) + size * _WRITE_SECONDS_PER_BYTE
     return Estimate(
@@ -115,10 +115,11 @@ def estimate(split: Split, result: ScanResult, seconds: float) -> Estimate:
     )
 
 
-def _layout(split: Split, result: ScanResult, size: float) -> tuple[int, int, int, int]:
-    """For rows of this size in all, the shards, the tasks that convert, their pieces, and their requests."""
+def _layout(split: Split, result: ScanResult, size: float, made: float) -> tuple[int, int, int, int]:
+    """For `made` rows of this size in all, the shards, the tasks that convert, their pieces, and their requests."""
     count, asked = split.context.samples, split.recipe["shard_rows"]
-    merged = -(-count // asked) if asked else max(1, round(size / share_of(size)), -(-count // MOST_ROWS))
+    by_size = min(round(size / share_of(size)), round(made))  # A shard holds whole rows.
+    merged = max(1, -(-round(made) // (asked or MOST_ROWS)), 0 if asked else by_size)
     if split.by_files:
         input_bytes = count * mean_size(result)
         units = math.ceil(input_bytes / share_of(input_bytes))
@@ -154,7 +155,7 @@ def _rounds(result: ScanResult) -> Iterator[NDArray[np.int64]]:
 
 
 def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]], NDArray[Any], Counter[str], float]:
-    """The samples; for each, its size, its row's size and its CPU time; the rejects; and an empty shard's cost."""
+    """The samples; for each, its size, stored size, CPU time and rows; the rejects; and an empty shard's cost."""
     sizes = samples.sizes.to_pylist()
     rows, tried, times = rows_of(context, samples, lambda *_: None), [], []
     for sample in context.read(samples):
@@ -162,7 +163,10 @@ def _try(context: Context, samples: Samples) -> tuple[list[tuple[float, Sample]]
         rows.add(sample)
         times.append(time.thread_time() - began)
         tried.append((sizes[sample.row], sample))
-    each = [(size, rows.stored_bytes(own.row), took) for (size, own), took in zip(tried, times, strict=True)]
+    each = [
+        (size, rows.stored_bytes(own.row), took, rows.stored_rows(own.row))
+        for (size, own), took in zip(tried, times, strict=True)
+    ]
     describe_shard("", rows.shard(""), context.columns)
     began = time.process_time()
     describe_shard("", rows_of(context, samples).shard(""), context.columns)

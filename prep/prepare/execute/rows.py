@@ -60,6 +60,10 @@ class Rows:
         passed = [column[row].as_py() for column in self._samples.passthrough.values()]
         return sum(row_bytes([*made, key, *passed]) for *made, _, key in self._rows_at(self._positions[row]))
 
+    def stored_rows(self, row: int) -> int:
+        """How many rows a sample that was added has given."""
+        return len(self._rows_at(self._positions[row]))
+
     def _rows_at(self, position: int) -> Sequence[Row]:
         return list(filter(None, [self._rows[position]]))
 

@@ -29,18 +29,20 @@ class SpillingRows(Rows):
         self._held: dict[int, list[Row]] = {}
         self._spilled: dict[int, list[Piece | None]] = {}
         self._spilled_bytes: dict[int, int] = {}
+        self._counts: dict[int, int] = {}
 
     def _add(self, position: int, sample: Sample) -> None:
         held: list[Row] = []
         pieces: list[Piece | None] = []
-        size = spilled = 0
+        size = spilled = count = 0
         with closing(cast(Generator[Row], self._convert(sample.data, position % self._every == 0))) as rows:
             for row in rows:
                 held.append((*row, sample.label, sample.key))
+                count += 1
                 if self._spill and (size := size + row_bytes(row)) > _HELD_BYTES + spilled:
                     pieces.append(self._write(position, len(pieces), [(position, own) for own in held]))
                     held, spilled = [], size
-        self._held[position] = held
+        self._held[position], self._counts[position] = held, count
         if pieces:
             self._spilled[position], self._spilled_bytes[position] = pieces, spilled
 
@@ -69,6 +71,9 @@ class SpillingRows(Rows):
 
     def stored_bytes(self, row: int) -> int:
         return super().stored_bytes(row) + self._spilled_bytes.get(self._positions[row], 0)
+
+    def stored_rows(self, row: int) -> int:
+        return self._counts.get(self._positions[row], 0)
 
     def _rows_at(self, position: int) -> Sequence[Row]:
         return self._held.get(position, ())
