@@ -26,7 +26,16 @@ from prep.prepare.plan.sift import Kept
 from prep.prepare.plan.survey import Packed
 from prep.prepare.plan.update import Update
 from prep.prepare.progress import say
-from prep.prepare.target import Target, begin, check_plan, new_plan, save_examples, unfinished_plan
+from prep.prepare.target import (
+    Target,
+    begin,
+    check_plan,
+    new_plan,
+    note_if_empty,
+    save_examples,
+    stopped_empty,
+    unfinished_plan,
+)
 from prep.prepare.unit_pass import Converted, convert_units, reconsider, settle
 from prep.sources.classes import extended
 from prep.sources.layout import Layout
@@ -144,7 +153,9 @@ class Producer:
         """Raise if the output was begun or finished by another job."""
         folder = split.context.output
         if split.classes_open:
-            if plan := plan or (None if self.restarting else read_json(folder, names.PLAN, Plan)):
+            if not (plan or self.restarting or stopped_empty(folder)):
+                plan = read_json(folder, names.PLAN, Plan)
+            if plan:
                 check_recipe(folder, plan.recipe, split.recipe)
                 check_files(folder, plan, split.result.inputs if split.result and not plan.content else split.inputs)
         elif plan:
@@ -160,7 +171,13 @@ class Producer:
         plans = [self._plan(goal, split) for split in splits]
         goal.arrangement.apply(in_place=not goal.hidden)
         targets = [self._target(goal, split, plan, converted) for split, plan in zip(splits, plans, strict=True)]
-        built, passed_over = self._build(splits, targets), self._passed_over(scanned, converted)
+        try:
+            built, passed_over = self._build(splits, targets), self._passed_over(scanned, converted)
+        except PrepError:
+            for split, target in zip(splits, targets, strict=True):
+                if not (goal.hidden or split.name in goal.repairs):
+                    note_if_empty(target)
+            raise
         manifests, counts = write_manifests(output, targets, self.scanner.engine, goal.least_classes, passed_over)
         if self.update:
             self.update.check_removals({split.name: manifests[output.name(split.name)].rows for split in splits})

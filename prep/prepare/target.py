@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.agreement import hash_classes
-from prep.format.manifest import FORMAT_VERSION, checksum, read_json, to_json
+from prep.format.manifest import FORMAT_VERSION, checksum, read_if_sound, read_json, to_json
 from prep.format.shard import Receipt
 from prep.format.versions import newest_number
 from prep.kernels import Recipe
@@ -19,7 +19,8 @@ from prep.prepare.plan.plan import Plan, fingerprint, save_inputs, versions
 from prep.prepare.plan.scan import Scanner, Split
 from prep.prepare.work import claim, table_bytes
 from prep.sources.samples import Samples
-from prep.storage.folder import sizes_in
+from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage.folder import Folder, sizes_in
 
 _EXAMPLES = 128
 
@@ -65,14 +66,34 @@ def check_plan(split: Split, plan: Plan) -> None:
 def unfinished_plan(split: Split, replacing: bool) -> Plan | None:
     """The plan to go on with where nothing is published. A job that is `replacing` takes only one that fits."""
     output = split.context.output
-    with suppress(*[PrepError] * replacing):
+    try:
         if plan := read_json(output, names.PLAN, Plan):
             check_plan(split, plan)
             if plan.format_version < FORMAT_VERSION:
                 raise PrepError(f"An older prep began {output.uri}. Finish it with that one, or pass --overwrite.")
             if not replacing or (plan.versions == versions() and all(map(output.stat, plan.input_parts))):
                 return plan
+    except PrepError:
+        if not (replacing or stopped_empty(output)):
+            raise
     return None
+
+
+def note_if_empty(target: Target) -> None:
+    """For a job that stops with an error. If it has made no row, one with other settings or input may begin again."""
+    if not (target.budget.converted or any(own.shard.rows for own in target.built.values())):
+        with suppress(PrepError):  # The job's own error says more.
+            open_folder(target.context.output.uri, FIRST_CONTACT).put(_empty_note(target.plan), b"")
+
+
+def stopped_empty(output: Folder) -> bool:
+    """Whether the job that began this data set has stopped without a row, so that nothing is lost by clearing it."""
+    plan = read_if_sound(output, names.PLAN, Plan)
+    return bool(plan and output.stat(_empty_note(plan)))
+
+
+def _empty_note(plan: Plan) -> str:
+    return names.plan_part(plan.id, "empty", 0)
 
 
 def new_plan(output: Output, split: Split, hidden: bool, asked: Recipe, glance: str) -> Plan:
@@ -110,7 +131,9 @@ def begin(scanner: Scanner, split: Split, plan: Plan, hidden: bool, replacing: b
         work = scanner.work(plan.id, plan.inputs, split.name)
     claim(work, [plan.id])
     if not hidden:
-        if replacing and not plan.input_parts and any(map(folder.stat, names.COPIES)):
+        if plan.input_parts:
+            folder.delete([_empty_note(plan)])
+        elif (replacing or stopped_empty(folder)) and any(map(folder.stat, names.COPIES)):
             if newest_number(output.root) > output.number:
                 raise PrepError(f"{folder.uri} has been published since this job began.")
             clear(folder)

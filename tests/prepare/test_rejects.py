@@ -2,7 +2,8 @@ import json
 import re
 
 import pytest
-from support import build, rows, shards, swatch, write
+from support import build, rows, shards, stored, swatch, write
+from test_episodes import npz
 
 import prep
 
@@ -65,3 +66,26 @@ def test_a_bug_is_not_a_reject(tmp_path, out, monkeypatch):
     monkeypatch.setattr("prep.ops.fit.fit", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         build(source(tmp_path, 3, 0), out, width=4, height=4)
+
+
+@pytest.mark.parametrize("splits", [[""], ["train/", "val/"]])
+def test_after_a_job_that_rejects_every_sample_other_settings_begin_again(tmp_path, out, splits):
+    folder = write(tmp_path / "in", {f"{own}{i}.npz": npz({"obs": [5.0] * 3}) for own in splits for i in range(4)})
+    with pytest.raises(prep.PrepError, match="4 of 4 samples"):
+        build(folder, out, prep.Episodes(limits={"obs": 1}))
+    corrected = prep.Episodes(limits={"obs": 9})
+    assert stored(build(folder, out, corrected)) == stored(build(folder, tmp_path / "clean", corrected))
+
+
+def test_so_does_an_input_that_is_put_right(tmp_path, out):
+    with pytest.raises(prep.PrepError, match="Check the input"):
+        build(folder := source(tmp_path, 0, 2), out, **SIZE)
+    assert len(rows(build(write(folder, {f"a/bad{i}.png": swatch(i) for i in range(2)}), out, **SIZE))) == 2
+
+
+def test_rows_that_a_stopped_job_has_made_are_not_cleared_unasked(tmp_path, out):
+    folder = source(tmp_path, 10, 10)
+    with pytest.raises(prep.PrepError, match="10 of 20 samples"):
+        build(folder, out, **SIZE)
+    with pytest.raises(prep.PrepError, match="was begun with width=8, but"):
+        build(folder, out, width=4, height=8)

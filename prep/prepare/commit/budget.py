@@ -18,14 +18,14 @@ class Budget:
         """`at_random` says whether each batch is a random sample of the input."""
         self._at_random, self._share, self._output = at_random, share, output
         self.total = total
-        self._seen = self._converted = 0
+        self._seen = self.converted = 0
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, Rejected] = {}
 
     def add(self, converted: int, rejects: Sequence[Rejected]) -> int:
         """Gives how many samples those are together."""
         self._seen += (count := converted + samples_in(rejects))
-        self._converted += converted
+        self.converted += converted
         for reject in (own for own in rejects if own.reason != NO_ROWS):
             self._reasons[reject.reason] += 1
             self._examples.setdefault(reject.reason, reject)
@@ -35,7 +35,7 @@ class Budget:
         """Check it against the samples that were seen, which are all there are."""
         self.total = self._seen
         self.check()
-        if self._seen and not self._converted:
+        if self._seen and not self.converted:
             raise PrepError(f"Your function gave no row for any sample, so nothing was published at {self._output}.")
 
     def check(self) -> None:

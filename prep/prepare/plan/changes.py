@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from prep.errors import PrepError
 from prep.fields import Field
+from prep.format import names
 from prep.kernels import Recipe
 from prep.prepare.plan.plan import Plan, fingerprint, load_inputs
 from prep.sources.layout import Layout
@@ -43,7 +44,11 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         firsts = {kind: files.sort()[:3].to_pylist() for kind, files in self._asdict().items() if len(files)}
-        return "; ".join(f"{kind} {some(names, len(getattr(self, kind)))}" for kind, names in firsts.items())
+        return "; ".join(f"{kind} {some(files, len(getattr(self, kind)))}" for kind, files in firsts.items())
+
+
+def _made_with(output: Folder) -> str:
+    return f"{output.uri} was {'built' if output.stat(names.MANIFEST) else 'begun'} with"
 
 
 def changed_input(output: Folder, how: object) -> PrepError:
@@ -63,7 +68,7 @@ def check_recipe(output: Folder, saved: Recipe, asked: Recipe) -> None:
     if differing:
         differing = ["kind"] if "kind" in differing else differing
         then, now = (", ".join(f"{name}={recipe.get(name)}" for name in differing) for recipe in (saved, asked))
-        raise PrepError(f"{output.uri} was built with {then}, but this job asks for {now}. {_REMEDY}")
+        raise PrepError(f"{_made_with(output)} {then}, but this job asks for {now}. {_REMEDY}")
 
 
 def check_files(output: Folder, plan: Plan, inputs: pa.Table) -> None:
@@ -74,7 +79,7 @@ def check_files(output: Folder, plan: Plan, inputs: pa.Table) -> None:
 def other_layout(output: Folder, plan: Plan, now: Layout) -> PrepError:
     flags = replace(Layout(**plan.recipe["layout"]), layout=plan.layout).flags()
     return PrepError(
-        f"{output.uri} was built with {flags}, but this job reads {now.flags() or 'what it detects'}. "
+        f"{_made_with(output)} {flags}, but this job reads {now.flags() or 'what it detects'}. "
         "Choose another output, or pass --update or --overwrite."
     )
 
@@ -91,7 +96,7 @@ def check_input(output: Folder, plan: Plan, inputs: pa.Table, content: str, layo
         raise other_layout(output, plan, now)
     if not same and same_files:
         raise PrepError(
-            f"{output.uri} was built with other classes or splits than this job finds. "
+            f"{_made_with(output)} other classes or splits than this job finds. "
             "Choose another output, or pass --update or --overwrite."
         )
     check_files(output, plan, inputs)
