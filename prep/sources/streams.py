@@ -15,9 +15,11 @@ import numpy as np
 import pyarrow as pa
 
 from prep.errors import PrepError, Reject
+from prep.records import Record
 from prep.sources.input import File, files_in
 from prep.sources.ranges import MAX_UNPACKED_BYTES, read_ranges, too_large
 from prep.sources.samples import Samples
+from prep.sources.source import Sample
 from prep.storage.folder import Bytes, Folder, check_version
 
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
@@ -93,3 +95,14 @@ def read_packed(folder: Folder, samples: Samples) -> Iterator[tuple[int, Bytes |
                     if len(data) < size:
                         raise EOFError
                 yield row, data if size <= MAX_UNPACKED_BYTES else too_large(size, MAX_UNPACKED_BYTES)
+
+
+def read_parsed(folder: Folder, samples: Samples, parse: Callable[[int, Bytes], Record]) -> Iterator[Sample]:
+    """What `parse` makes of each sample's row and bytes, or the `Reject` that it raises."""
+    keys = samples.keys.to_pylist()
+    for row, data in read_packed(folder, samples):
+        try:
+            sample = Sample(row, keys[row], data if isinstance(data, Reject) else parse(row, data))
+        except Reject as reject:  # Its traceback would keep the bytes.
+            sample = Sample(row, keys[row], Reject(reject.reason, reject.detail))
+        yield sample

@@ -18,7 +18,7 @@ from prep.sources.input import File, Input, named
 from prep.sources.ranges import MAX_RECORD_BYTES, too_large
 from prep.sources.samples import Contents, Samples, problems_of
 from prep.sources.source import Header, Sample, ScanResult, Source
-from prep.sources.streams import as_block, read_packed, scan_each, unpacked
+from prep.sources.streams import as_block, read_packed, read_parsed, scan_each, unpacked
 from prep.sources.tables.json_rows import as_table
 from prep.sources.tables.table import main_column
 from prep.storage.folder import Bytes, Folder
@@ -114,15 +114,14 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
 
 
 def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
-    keys, columns = samples.keys.to_pylist(), samples.details["column"].to_pylist()
-    for row, line in read_packed(folder, samples):
-        try:
-            if (raw := _fields(line).get(columns[row])) is None or (value := _parsed(raw)) is None:
-                raise Reject(f"no {columns[row]}")
-            sample = Sample(row, keys[row], Value(from_json(value), {}))
-        except Reject as reject:
-            sample = Sample(row, keys[row], reject)
-        yield sample
+    columns = samples.details["column"].to_pylist()
+
+    def parse(row: int, line: Bytes) -> Value:
+        if (raw := _fields(line).get(columns[row])) is None or (value := _parsed(raw)) is None:
+            raise Reject(f"no {columns[row]}")
+        return Value(from_json(value), {})
+
+    return read_parsed(folder, samples, parse)
 
 
 def from_json(value: Any) -> Any:

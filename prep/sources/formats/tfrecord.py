@@ -20,9 +20,9 @@ from prep.sources.layout import Layout, Unclear
 from prep.sources.samples import Contents, Samples
 from prep.sources.selectors import first_image
 from prep.sources.source import Header, Sample, ScanResult, Source
-from prep.sources.streams import as_block, read_packed, scan_each
+from prep.sources.streams import as_block, read_parsed, scan_each
 from prep.sources.tables.table import find_column
-from prep.storage.folder import Folder
+from prep.storage.folder import Bytes, Folder
 
 _MOST_TEXT_BYTES = 1 << 16
 
@@ -157,16 +157,14 @@ def _scan(input: Input, files: pa.Table) -> dict[str, ScanResult]:
 
 
 def _read(value: Callable[[Feature], Record | None], what: str, folder: Folder, samples: Samples) -> Iterator[Sample]:
-    keys, names = samples.keys.to_pylist(), samples.details["feature"].to_pylist()
-    for row, record in read_packed(folder, samples):
-        try:
-            if isinstance(record, Reject):
-                raise record
-            data = value(tf_example.feature(tf_example.packed_features(record).get(names[row], b"")))
-            sample = Sample(row, keys[row], Reject(f"not {what}", names[row]) if data is None else data)
-        except Reject as reject:
-            sample = Sample(row, keys[row], reject)
-        yield sample
+    names = samples.details["feature"].to_pylist()
+
+    def parse(row: int, record: Bytes) -> Record:
+        if (data := value(tf_example.feature(tf_example.packed_features(record).get(names[row], b"")))) is None:
+            raise Reject(f"not {what}", names[row])
+        return data
+
+    return read_parsed(folder, samples, parse)
 
 
 TFRECORD = Source(

@@ -24,8 +24,8 @@ from prep.sources.formats.tfrecord import claim_records
 from prep.sources.input import File, Input
 from prep.sources.samples import Contents, Samples
 from prep.sources.source import Sample, ScanResult, Source
-from prep.sources.streams import as_block, read_packed, scan_each
-from prep.storage.folder import Folder
+from prep.sources.streams import as_block, read_parsed, scan_each
+from prep.storage.folder import Bytes, Folder
 
 _STEPS = "steps/"
 
@@ -155,16 +155,12 @@ def _episode(leaves: dict[str, _Leaf], packed: dict[str, bytes]) -> Episode:
 
 
 def _read(folder: Folder, samples: Samples) -> Iterator[Sample]:
-    keys, files, described = samples.keys.to_pylist(), samples.files.to_pylist(), cache(partial(_described, folder))
-    for row, record in read_packed(folder, samples):
-        try:
-            if isinstance(record, Reject):
-                raise record
-            leaves = described(posixpath.dirname(files[row]))
-            sample = Sample(row, keys[row], _episode(leaves, tf_example.packed_features(record)))
-        except Reject as reject:
-            sample = Sample(row, keys[row], Reject(reject.reason, reject.detail))
-        yield sample
+    files, described = samples.files.to_pylist(), cache(partial(_described, folder))
+
+    def parse(row: int, record: Bytes) -> Episode:
+        return _episode(described(posixpath.dirname(files[row])), tf_example.packed_features(record))
+
+    return read_parsed(folder, samples, parse)
 
 
 RLDS = Source("rlds", "RLDS episodes", (Content.EPISODE,), _claim, _scan, _read, list_file=_records)
