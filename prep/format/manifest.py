@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.fields import AnyField
@@ -106,6 +107,10 @@ class Manifest:
     @property
     def bytes(self) -> int:
         return sum(shard.size for shard in self.shards)
+
+    def counts(self, column: str) -> NDArray[np.int64]:
+        """Each row's number in a counted column. It is empty for any other column."""
+        return np.array([count for shard in self.shards for count in shard.counts.get(column, ())], np.int64)
 
     @property
     def has_class_names(self) -> bool:

@@ -35,7 +35,7 @@ def summary_facts(manifest: Manifest) -> dict[str, str]:
         **{column.name: _ids(manifest, column.name) for column in manifest.columns if isinstance(column, Mask)},
         "boxes": _boxes(manifest),
         "steps": _spread(_episode_steps(manifest), "a clip" if manifest.recipe["kind"] == "videos" else "an episode"),
-        "points": _spread(_counts(manifest, "points"), "a shape"),
+        "points": _spread(manifest.counts("points").tolist(), "a shape"),
         "columns": ", ".join(map(str, manifest.columns)),
         "left out": _left_out(manifest),
         "in extra": _named(
@@ -89,12 +89,8 @@ def _boxes(manifest: Manifest) -> str:
     return f"{total:,}, with {fewest:,} to {most:,} in an image{dropped}"
 
 
-def _counts(manifest: Manifest, column: str) -> list[int]:
-    return [count for shard in manifest.shards for count in shard.counts.get(column, ())]
-
-
 def _episode_steps(manifest: Manifest) -> list[int]:
-    return EpisodeRows.of(manifest).lengths.tolist() if _counts(manifest, "steps") else []
+    return EpisodeRows.of(manifest).lengths.tolist() if len(manifest.counts("steps")) else []
 
 
 def _spread(counts: list[int], each: str) -> str:

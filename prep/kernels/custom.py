@@ -9,7 +9,7 @@ from prep.errors import PrepError
 from prep.fields import AnyField
 from prep.kernels import Recipe
 from prep.kernels.user.calls import Calls, Named
-from prep.kernels.user.code import UserCode
+from prep.kernels.user.code import UserCode, check_callable
 from prep.kernels.user.resolved import Probes, UserKernel
 from prep.records import Accepts, Content, Roles
 from prep.settings import check_settings
@@ -42,8 +42,7 @@ class Custom:
 
     def __post_init__(self) -> None:
         check_settings(self, "function", batch_size=(1, 1 << 16), gpus=(0, 64))
-        if not callable(self.function):
-            raise PrepError(f"{self.function!r:.60} is not a function or a class.")
+        check_callable(self.function)
         if self.gpus > 1 and self.gpus % 1:
             raise PrepError(f"gpus is {self.gpus}, but Ray gives whole GPUs, or a share of one.")
         if self.column and self.suffixes:

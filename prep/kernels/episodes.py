@@ -19,19 +19,20 @@ from prep.kernels.episode_fields import (
     step_count,
 )
 from prep.kernels.images import Images
-from prep.kernels.reader import Read, accepted, read_file, reader
+from prep.kernels.reader import Reads, read_file
 from prep.kernels.stored_episodes import StoredEpisodes
 from prep.kernels.user.calls import checked
 from prep.kernels.user.code import UserCode
-from prep.records import Accepts, Content, Episode
+from prep.records import Content, Episode
 from prep.settings import check_settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Episodes:
+class Episodes(Reads):
     """Store each episode's steps in order, checked once, with each field's statistics."""
 
     kind: ClassVar[str] = "episodes"
+    content: ClassVar[Content] = Content.EPISODE
 
     fields: tuple[str, ...] | None = None
     """The arrays, texts and single values to keep. By default all."""
@@ -50,10 +51,6 @@ class Episodes:
     """How frames are stored."""
     sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The width and height of single cameras or depth maps, in place of the size of the others."""
-    read: Read | None = None
-    """For any other format, from one file's bytes to its episode: a dict of arrays, texts and single values."""
-    suffixes: tuple[str, ...] = ()
-    """How the names of the files that read gets must end. By default it gets every file."""
 
     def __post_init__(self) -> None:
         if isinstance(self.limits, Mapping):
@@ -61,8 +58,7 @@ class Episodes:
                 name: bound.tolist() if hasattr(bound, "tolist") else bound for name, bound in self.limits.items()
             }
             object.__setattr__(self, "limits", listed)
-        if isinstance(self.suffixes, str):
-            object.__setattr__(self, "suffixes", (self.suffixes,))
+        super().__post_init__()
         check_settings(self, "transform", "frames", "read")
         if not isinstance(self.frames, Images):
             raise PrepError(f"frames can't be {self.frames!r}. Give a kernel, such as prep.Images(encoding='jpeg').")
@@ -74,19 +70,10 @@ class Episodes:
             raise PrepError("frames takes no transform. The episodes' own transform changes their arrays.")
         for name in self.sizes:
             self.frames_of(name)
-        self._reader  # noqa: B018
 
     @cached_property
     def _function(self) -> UserCode | None:
         return None if self.transform is None else UserCode.of(self.transform).beside(self._reader, "transform")
-
-    @cached_property
-    def _reader(self) -> UserCode | None:
-        return reader(self.read, self.suffixes)
-
-    @property
-    def accepts(self) -> Accepts:
-        return accepted(Content.EPISODE, self.read, self.suffixes)
 
     @property
     def threaded(self) -> bool:
@@ -94,9 +81,8 @@ class Episodes:
 
     def recipe(self) -> Recipe:
         own = {name: getattr(self, name) for name in ("fields", "cast", "limits", "cameras")}
-        own |= {"sizes": self.sizes or None, "suffixes": self.suffixes or None}
-        code = {"transform": self._function, "read": self._reader}
-        return own | self.frames.recipe() | {name: own and own.fingerprint for name, own in code.items()}
+        own |= {"sizes": self.sizes or None, **self.frames.recipe(), **super().recipe()}
+        return own | {"transform": self._function and self._function.fingerprint}
 
     def warm_up(self) -> None:
         from prep.ops.full_range import to_full_range

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, islice
 from typing import Any, ClassVar
 
@@ -17,11 +16,10 @@ from prep.errors import PrepError, Reject, Unusable
 from prep.fields import AnyField, Array, Number, PointCloud
 from prep.fields.field import Encoded
 from prep.kernels import Convert, Recipe, Row
-from prep.kernels.reader import Read, accepted, read_file, reader
-from prep.kernels.user.code import UserCode
+from prep.kernels.reader import Reads, read_file
 from prep.ops.casting import survives
 from prep.ops.statistics import Statistics
-from prep.records import Accepts, Cloud, Content
+from prep.records import Cloud, Content
 from prep.settings import check_settings
 
 _ATTRIBUTES = (
@@ -50,10 +48,11 @@ _FAR = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class Points:
+class Points(Reads):
     """Store each point cloud with its KD-tree. Downsampling keeps original points, and always the .pidx ones."""
 
     kind: ClassVar[str] = "points"
+    content: ClassVar[Content] = Content.CLOUD
 
     voxel: float | None = None
     """Keep the point nearest the centre of each cube of this side."""
@@ -61,30 +60,16 @@ class Points:
     """Keep at most so many points, chosen at random after any voxel downsampling."""
     points_seed: int = 0
     """The seed for the random choice that max_points makes."""
-    read: Read | None = None
-    """For any other format, from one file's bytes to a dict: `points`, and any arrays with a row for each point."""
-    suffixes: tuple[str, ...] = ()
-    """How the names of the files that read gets must end. By default it gets every file."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.suffixes, str):
-            object.__setattr__(self, "suffixes", (self.suffixes,))
+        super().__post_init__()
         check_settings(self, "read", max_points=(1, 2**31))
-        self._reader  # noqa: B018
         if self.voxel is not None and not 0 < self.voxel < math.inf:
             raise PrepError(f"voxel is {self.voxel}, but it must be above 0.")
 
-    @cached_property
-    def _reader(self) -> UserCode | None:
-        return reader(self.read, self.suffixes)
-
-    @property
-    def accepts(self) -> Accepts:
-        return accepted(Content.CLOUD, self.read, self.suffixes)
-
     def recipe(self) -> Recipe:
         own = {name: getattr(self, name) for name in ("voxel", "max_points", "points_seed")}
-        return own | {"read": self._reader and self._reader.fingerprint, "suffixes": self.suffixes or None}
+        return own | super().recipe()
 
     def warm_up(self) -> None:
         from prep.ops.kd_tree import build

@@ -101,6 +101,8 @@ def _run(job: Job, messages: list[str]) -> Result:
     with ExitStack() as stack:
         kernel = serialise(job.kernel)
         engine = cache(lambda: stack.enter_context(started(choice, kernel, gpus_of(job.kernel))))
+        if job.update and choice == "pool":
+            engine()  # Even if nothing is lacking, since a pool is quick to start and to stop.
         # The commit comes before leaving Ray, so that no fault in that can cost the data set.
         output, produced = _produce(job, input, uri, engine)
         root = output.root
@@ -179,7 +181,6 @@ def _attempt(scanner: Scanner, input: Input, check_only: bool = False) -> Produc
     complete = bool(published) and is_complete(job, output) and not damaged
     if not complete and not check_only:
         check_writable(open_folder(output.root.uri, FIRST_CONTACT))
-    if (not complete and not check_only) or (job.update and choose_engine(job.engine, gpus_of(job.kernel)) == "pool"):
         scanner.engine()  # Its workers get ready during the listing.
     if published and (job.update or any(own.plan.updated for own in published.values())):
         update = plan_update(scanner, input)

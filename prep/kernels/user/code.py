@@ -43,8 +43,7 @@ class UserCode:
 
     @classmethod
     def of(cls, code: Callable[..., Any]) -> UserCode:
-        if not callable(code):
-            raise PrepError(f"{code!r:.60} is not a function or a class.")
+        check_callable(code)
         inner, bound = (code.func, set(code.keywords)) if isinstance(code, functools.partial) else (code, set())
         if is_class := isinstance(inner, type):
             if not any("__call__" in vars(base) for base in inner.__mro__):
@@ -58,10 +57,14 @@ class UserCode:
         further = [own for own in further if own.name not in bound and own.kind is not own.VAR_POSITIONAL]
         named = [own for own in further if own.kind is not own.VAR_KEYWORD]
         body = inner if inspect.isroutine(inner) else inner.__call__  # type: ignore[operator]
-        serialise(code)  # It names what can't be sent.
-        reached = reached_by(code)
+        try:
+            reached = reached_by(code)
+            pickled = serialise((code, [own for own in reached.variables if _can_be_sent(own)]))
+        except Exception:
+            serialise(code)  # Alone, its error names what can't be sent.
+            raise
         return cls(
-            serialise((code, [own for own in reached.variables if _can_be_sent(own)])),
+            pickled,
             reached.files,
             f"{getattr(inner, '__name__', type(inner).__name__)}@{reached.fingerprint}",
             is_class,
@@ -120,6 +123,11 @@ class UserCode:
             ]
         )
         return "".join(report.format()).rstrip().split("\n")
+
+
+def check_callable(code: object) -> None:
+    if not callable(code):
+        raise PrepError(f"{code!r:.60} is not a function or a class.")
 
 
 def _can_be_sent(variable: object) -> bool:

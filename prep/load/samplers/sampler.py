@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from prep.errors import PrepError
 from prep.fields import Field
 from prep.fields.deferred import Columns
@@ -84,4 +82,4 @@ class Sampler(Protocol):
 def counts_of(manifest: Manifest, column: str, purpose: str) -> Numbers:
     if column not in manifest.shards[0].counts:
         raise PrepError(f"{purpose}, and this data set holds {manifest.recipe['kind']} rows.")
-    return np.array([count for shard in manifest.shards for count in shard.counts[column]], np.int64)
+    return manifest.counts(column)

@@ -1,27 +1,23 @@
 """Giving samples that have been read the fields that the user's code asks for."""
 
-from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
 
 from prep.fields import KEY, LABEL
 from prep.kernels.user.calls import Named
-from prep.records import EVERY_FIELD, Value
+from prep.records import Accepts, Content, Value
 from prep.sources.cells import as_python
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
 
 
 class SampleFields:
-    def __init__(self, samples: Samples, asked: Collection[str]) -> None:
-        self._asked, self._sizes = asked, samples.sizes.to_pylist()
-        stored = {name: own for name, own in samples.passthrough.items() if name != LABEL.name and self._has(name)}
+    def __init__(self, samples: Samples, asked: tuple[str, ...]) -> None:
+        asks_for, self._sizes = Accepts(Content.FILE, fields=asked).asks_for, samples.sizes.to_pylist()
+        stored = {name: own for name, own in samples.passthrough.items() if name != LABEL.name and asks_for(name)}
         self._columns = {name: _values(own) for name, own in {**samples.fields, **stored}.items()}
-        self._key, self._label = self._has(KEY.name), self._has(LABEL.name)
-
-    def _has(self, name: str) -> bool:
-        return name in self._asked or EVERY_FIELD in self._asked
+        self._key, self._label = asks_for(KEY.name), asks_for(LABEL.name)
 
     def named(self, sample: Sample) -> Named:
         row, key, value, label = sample

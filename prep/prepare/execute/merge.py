@@ -76,7 +76,7 @@ class Merge:
                 rejects[i] = msgspec.json.decode(chunks[0], type=list[Rejected])
         table = pa.Table.from_batches([batch for own in batches for batch in own], schema)
         del batches
-        columns = dict(zip(table.column_names, (column.combine_chunks() for column in table.columns), strict=True))
+        columns = _columns(table)
         order = seeded.permutation(len(table), shared.seed, "merge", self.name.split("-")[1])
         order = order if self.shuffled else np.arange(len(table))
         del table
@@ -134,10 +134,14 @@ class Rewrite:
             )
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).cast(piece_schema(context.columns, False))
         del data
-        columns = dict(zip(table.column_names, (column.combine_chunks() for column in table.columns), strict=True))
+        columns = _columns(table)
         order = np.flatnonzero(np.unpackbits(np.frombuffer(self.kept, np.uint8), count=len(table)))
         del table
         return _publish(context, self.name, columns, order, self.rejects, self.figures)
+
+
+def _columns(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: table[name].combine_chunks() for name in table.column_names}
 
 
 def _as_numbers(names: pa.Array, classes: pa.Array) -> pa.Array:

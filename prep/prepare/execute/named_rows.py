@@ -18,7 +18,7 @@ from prep.kernels.user.calls import Named, Result
 from prep.kernels.user.resolved import Limit, UserKernel
 from prep.prepare.context import Context
 from prep.prepare.execute.fields import SampleFields
-from prep.prepare.execute.rows import Rows
+from prep.prepare.execute.rows import Rows, SeveralRows
 from prep.prepare.execute.spilling_rows import Spill, SpillingRows
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
@@ -31,7 +31,7 @@ def rows_of(context: Context, samples: Samples, spill: Spill | None = None) -> R
     return NamedRows(context, samples) if isinstance(context.kernel, UserKernel) else Rows(context, samples)
 
 
-class NamedRows(Rows):
+class NamedRows(SeveralRows):
     """The plan says which samples share a call, whatever the order in which they arrive."""
 
     def __init__(self, context: Context, samples: Samples) -> None:
@@ -39,7 +39,6 @@ class NamedRows(Rows):
         kernel = cast(UserKernel, context.kernel)
         self._kernel, self._yields, self._limit = kernel, kernel.calls.code.yields, Limit()
         self._fields = SampleFields(samples, kernel.calls.fields)
-        self._made: list[list[Row]] = [[] for _ in range(len(samples))]
         self._call_of = _calls(samples, kernel.calls.batch_size or 1, by_file=self._yields)
         self._lacking = np.bincount(self._call_of).tolist()
         self._waiting: dict[int, dict[int, tuple[Named, float | None]]] = defaultdict(dict)
@@ -89,20 +88,18 @@ class NamedRows(Rows):
             if isinstance(made, Reject) or not made:
                 self._reject(row, sample.key, made if isinstance(made, Reject) else Reject(NO_ROWS))
             else:
-                self._made[self._positions[row]] = [
+                self._held[self._positions[row]] = [
                     (*own, label, row_key(sample.key, number) if self._yields else sample.key)
                     for number, own in enumerate(made)
                 ]
 
-    def _rows_at(self, position: int) -> Sequence[Row]:
-        return self._made[position]
-
     def _stored(self) -> tuple[Sequence[int], Sequence[Row]]:
         """One sample's rows are shuffled among the others, unless the source's order is kept."""
-        pairs = [(position, row) for position, own in enumerate(self._made) for row in own]
-        if self._yields and self._samples.positions is not None and pairs:
-            pairs = [pairs[at] for at in seeded.permutation(len(pairs), pairs[0][1][-1]).tolist()]
-        return [position for position, _ in pairs], [row for _, row in pairs]
+        positions, rows = super()._stored()
+        if not (self._yields and self._samples.positions is not None and rows):
+            return positions, rows
+        order = seeded.permutation(len(rows), rows[0][-1]).tolist()
+        return [positions[at] for at in order], [rows[at] for at in order]
 
     def _values(self) -> dict[str, Sequence[Encoded]]:
         values = super()._values()

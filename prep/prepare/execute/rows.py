@@ -120,6 +120,21 @@ class Rows:
         return [column.to_arrow(values[column.name][rows]) for column in self._context.columns]
 
 
+class SeveralRows(Rows):
+    """For kernels that may make any number of rows of one sample."""
+
+    def __init__(self, context: Context, samples: Samples) -> None:
+        super().__init__(context, samples)
+        self._held: dict[int, list[Row]] = {}
+
+    def _rows_at(self, position: int) -> Sequence[Row]:
+        return self._held.get(position, ())
+
+    def _stored(self) -> tuple[Sequence[int], Sequence[Row]]:
+        positions = sorted(self._held)
+        return [at for at in positions for _ in self._held[at]], [row for at in positions for row in self._held[at]]
+
+
 def row_bytes(values: Sequence[Encoded]) -> int:
     return sum(4 + len(own) if isinstance(own, str | bytes) else np.asarray(own).nbytes for own in values)
 

@@ -8,7 +8,7 @@ from prep.format.piece import Piece
 from prep.kernels import Row
 from prep.kernels.stored_episodes import StoredEpisodes
 from prep.prepare.context import Context
-from prep.prepare.execute.rows import Rows, row_bytes
+from prep.prepare.execute.rows import SeveralRows, row_bytes
 from prep.sources.samples import Samples
 from prep.sources.source import Sample
 from prep.storage.folder import Bytes
@@ -20,13 +20,12 @@ Spill = Callable[[str, Callable[[str, list[str] | None], Bytes]], Piece | None]
 """Stores a piece under a name that sorts by this text. The function gives its bytes, as `Rows.piece` does."""
 
 
-class SpillingRows(Rows):
+class SpillingRows(SeveralRows):
     """With `spill`, most rows go into pieces that come before the batch's own, in the samples' order."""
 
     def __init__(self, context: Context, samples: Samples, spill: Spill | None) -> None:
         super().__init__(context, samples)
         self._spill = spill if cast(StoredEpisodes, context.kernel).streamed else None
-        self._held: dict[int, list[Row]] = {}
         self._spilled: dict[int, list[Piece | None]] = {}
         self._spilled_bytes: dict[int, int] = {}
         self._counts: dict[int, int] = {}
@@ -74,10 +73,3 @@ class SpillingRows(Rows):
 
     def stored_rows(self, row: int) -> int:
         return self._counts.get(self._positions[row], 0)
-
-    def _rows_at(self, position: int) -> Sequence[Row]:
-        return self._held.get(position, ())
-
-    def _stored(self) -> tuple[Sequence[int], Sequence[Row]]:
-        pairs = [(position, row) for position in sorted(self._held) for row in self._held[position]]
-        return [position for position, _ in pairs], [row for _, row in pairs]

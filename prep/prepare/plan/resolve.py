@@ -23,6 +23,7 @@ from prep.prepare.job import Job
 from prep.prepare.plan.assign_shards import mean_size
 from prep.prepare.plan.changes import check_recipe
 from prep.prepare.plan.plan import Plan, versions
+from prep.prepare.plan.saved import Earlier
 from prep.prepare.plan.scan import Scan, Scanner, Split, as_saved
 from prep.prepare.plan.sift import part_hashes
 from prep.prepare.plan.survey import Packed, estimated
@@ -109,15 +110,12 @@ def resolve(scanner: Scanner, packed: Packed | None, scanned: Scan, widened: boo
 def _published_columns(scanner: Scanner) -> Sequence[AnyField]:
     """The kernel's, of episodes or clouds that this very job finished. Format 1 has fewer than it would now choose."""
     job = scanner.job
-    for own in (
-        () if job.overwrite or job.kernel.kind not in ("episodes", "points") else scanner.output.published.values()
-    ):
+    if job.overwrite or job.kernel.kind not in ("episodes", "points"):
+        return ()
+    for own in scanner.output.published.values():
         if own.plan.format_version == 1:
             check_recipe(own.folder, own.plan.recipe, job.recipe())
-            made = [column.name for column in own.plan.columns].index(
-                "steps" if job.kernel.kind == "episodes" else "origin"
-            )
-            return own.plan.columns[: made + 1]
+            return Earlier.of(own).made
     return ()
 
 

@@ -83,13 +83,14 @@ class Kept:
 
 def _read_each[T](
     published: Published, receipts: Sequence[Receipt], columns: list[str], use: Callable[[pa.Table], T]
-) -> Iterator[T]:
-    """What `use` makes of these columns of each shard, in order."""
+) -> Iterator[tuple[T, Mask]]:
+    """For each shard in order, what `use` makes of its keys and these columns, and its further rows."""
 
-    def read(shard: Shard) -> T:
+    def read(shard: Shard) -> tuple[T, Mask]:
         try:
             with published.folder.open(shard.name) as file:
-                return use(pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False))
+                table = pq.ParquetFile(file, pre_buffer=False).read([*columns, KEY.name], use_threads=False)
+                return use(table), _further(published, shard, table)
         except (pa.ArrowException, OSError) as error:
             raise PrepError(
                 f"{published.folder.uri}/{shard.name} is damaged ({str(error).strip()}). "
@@ -111,17 +112,11 @@ def _in_files(keys: pa.ChunkedArray, files: pa.Array, most_marks: int) -> Mask:
     return found
 
 
-def _identifying(published: Published) -> list[str]:
-    """The columns that say which sample a row is of, and which of its rows."""
-    return [column.name for column in (KEY, FIRST_STEP) if column in published.manifest.columns]
-
-
-def _further(published: Published, table: pa.Table) -> Mask:
-    """Which rows are not the first of their sample."""
-    if FIRST_STEP in published.manifest.columns:
-        return np.asarray(table[FIRST_STEP.name].to_numpy() > 0)
-    firsts: Mask = pc.ends_with(table[KEY.name], FIRST_ROW).to_numpy()
-    return ~firsts & bool(published.manifest.recipe.get("yields"))
+def _further(published: Published, shard: Shard, table: pa.Table) -> Mask:
+    """Which rows are not the first of their sample. `table` has their keys."""
+    if published.manifest.recipe.get("yields"):
+        return np.asarray(~pc.ends_with(table[KEY.name], FIRST_ROW).to_numpy())
+    return np.asarray(shard.counts.get(FIRST_STEP.name) or np.zeros(shard.rows), bool)
 
 
 def sift_by_file(published: Published, receipts: Sequence[Receipt], removed: pa.Array, changed: pa.Array) -> Kept:
@@ -130,13 +125,11 @@ def sift_by_file(published: Published, receipts: Sequence[Receipt], removed: pa.
         return Kept(list(receipts))
     kept, marks = Kept(), pc.max(pc.count_substring(stale, "#")).as_py()
 
-    def sift(table: pa.Table) -> tuple[Mask, int, Mask]:
+    def sift(table: pa.Table) -> tuple[Mask, int]:
         keys = table[KEY.name]
-        return ~_in_files(keys, stale, marks), int(_in_files(keys, removed, marks).sum()), _further(published, table)
+        return ~_in_files(keys, stale, marks), int(_in_files(keys, removed, marks).sum())
 
-    for receipt, (rows, gone, further) in zip(
-        receipts, _read_each(published, receipts, _identifying(published), sift), strict=True
-    ):
+    for receipt, ((rows, gone), further) in zip(receipts, _read_each(published, receipts, [], sift), strict=True):
         rejects = receipt.account.rejects
         going = (
             _in_files(pa.chunked_array([[reject.key for reject in rejects]], _TEXT), stale, marks) if rejects else ()
@@ -183,10 +176,9 @@ def sift_by_sample(
         keys = hashes(table[KEY.name])
         return keys, _identities(keys, columns, dict(zip(table.column_names, table.columns, strict=True)))
 
-    each = list(_read_each(published, receipts, [*(column.name for column in columns), KEY.name], hashed))
-    old_keys, old = (np.concatenate([np.empty(0, np.uint64), *(own[i] for own in each)]) for i in range(2))
-    counts = (own.shard.counts.get(FIRST_STEP.name) or np.zeros(own.shard.rows, bool) for own in receipts)
-    further = np.concatenate([np.empty(0, bool), *(np.asarray(own, bool) for own in counts)])
+    each = list(_read_each(published, receipts, [column.name for column in columns], hashed))
+    old_keys, old = (np.concatenate([np.empty(0, np.uint64), *(own[i] for own, _ in each)]) for i in range(2))
+    further = np.concatenate([np.empty(0, bool), *(own for _, own in each)])
     keys, problems = hashes(samples.keys.cast(_TEXT)), samples.rejects()
     usable = unchanged.copy()
     usable[list(problems)] = False
@@ -230,11 +222,11 @@ def sift_by_key(
     """
     yields, keys = published.manifest.recipe.get("yields"), hashes(samples.keys.cast(_TEXT))
 
-    def hashed(table: pa.Table) -> tuple[Hashes, Mask]:
+    def hashed(table: pa.Table) -> Hashes:
         own = table[KEY.name].cast(_TEXT)
-        return hashes(pc.replace_substring_regex(own, r"#\d+$", "") if yields else own), _further(published, table)
+        return hashes(pc.replace_substring_regex(own, r"#\d+$", "") if yields else own)
 
-    each = list(_read_each(published, receipts, [KEY.name], hashed))
+    each = list(_read_each(published, receipts, [], hashed))
     rejected = [hashes(pa.chunked_array([[own.key for own in r.account.rejects]], _TEXT)) for r in receipts]
     if lost:  # A sample's rows may have been in several shards.
         present, counts = np.unique(np.concatenate([*(own for own, _ in each), *rejected]), return_counts=True)
