@@ -1,5 +1,8 @@
 """Container files that may be compressed, and so may have to be read front to back."""
 
+import bz2
+import gzip
+import io
 import lzma
 import re
 import zlib
@@ -9,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +26,7 @@ from prep.sources.source import Sample
 from prep.storage.folder import Bytes, Folder, check_version
 
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
+_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 
 
 def compression(folder: Folder, name: str) -> str:
@@ -39,12 +43,7 @@ def unpacked(folder: Folder, name: str) -> Iterator[BinaryIO]:
     suffix = compression(folder, name)
     with folder.open(name) as file:
         try:
-            if suffix:
-                from smart_open.compression import compression_wrapper
-
-                yield cast(BinaryIO, compression_wrapper(file, "rb", suffix))
-            else:
-                yield file
+            yield io.BufferedReader(_UNPACKERS[suffix](file)) if suffix else file
         except EOFError:
             raise PrepError(f"{folder.uri}/{name} is cut off. Copy it again.") from None
         except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
