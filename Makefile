@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-oldest-ray frameworks test-frameworks lint peers lerobot bench
+.PHONY: install demo test test-slow test-oldest-ray frameworks test-frameworks servers lint peers lerobot bench
 
 install: .venv/installed
 
@@ -22,6 +22,14 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
+
+# The slow tests run the storage suite on MinIO and Azurite too, once these are there. It takes micromamba and npm.
+servers: .servers/installed
+
+.servers/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.servers/minio --channel conda-forge minio-server
+	npm install --silent --no-audit --no-fund --prefix .servers azurite@3.38.0
+	touch $@
 
 .venv/oldest-ray: .venv/installed-dev
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ ray==2.58.0

@@ -17,11 +17,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import prep
 from benchmarks.harness import PREP, Bench, Unavailable, memory, minio, run, upload
+from benchmarks.made import CONTAINERS, photos
 from benchmarks.matrix_cases import CASES, Case
 from prep.cli.main import main
 from prep.storage import open_folder
@@ -66,8 +68,9 @@ def _inputs(bench: Bench, case: Case) -> list[Path]:
     return [bench.made(f"matrix-{case.input}-{count}", partial(case.make, count=count)) for count in counts]
 
 
-def _prepare(case: Case, source: str, output: str) -> tuple[float, int]:
-    return _timed(partial(prep.run, prep.Job(input=source, output=output, kernel=case.kernel, engine="local")))
+def _prepare(case: Case, source: str, output: str, **settings: Any) -> tuple[float, int]:
+    job = prep.Job(input=source, output=output, kernel=case.kernel, engine="local", **case.layout, **settings)
+    return _timed(partial(prep.run, job))
 
 
 def _table(bench: Bench, title: str, lines: Iterable[tuple[str, Timings, Timings]]) -> Iterator[str]:
@@ -106,7 +109,7 @@ def preparing(bench: Bench) -> Iterator[str]:
             source = place.publish(folder)
             found[f"`prep.run`, {place.name}"] = _prepare(case, source, place.new())
             if case.command:
-                done = run(*PREP, *case.command, "--input", source, "--output", place.new(), watch=True)
+                done = run(*PREP, *case.flags, "--input", source, "--output", place.new(), watch=True)
                 found[f"Command, {place.name}"] = done.seconds, max(done.peak.values())
             _remove(place.root)
         return found
@@ -120,6 +123,37 @@ def preparing(bench: Bench) -> Iterator[str]:
         yield from _table(bench, "Preparing", map(line, CASES, CASES.values(), strict=True))
 
 
+def changing(bench: Bench) -> Iterator[str]:
+    def timings(place: Place, case: Case, folder: Path, count: int) -> Timings:
+        """A tenth more samples come, and go again."""
+        source, output = open_folder(place.publish(folder)), place.new()
+        (more := bench.fresh("more")).mkdir()
+        CONTAINERS[case.input](more, list(photos(max(1, count // 10), 200, 150, seed=10)))
+        added = {str(own.relative_to(more).with_stem(f"new{own.stem}")): own for own in more.rglob("*.*")}
+        job = partial(_prepare, case, source.uri, output)
+        found = {"Dry run": job(dry_run=True), "Build": job(), "Run again": job(), "No change": job(update=True)}
+        for name, path in added.items():
+            source.put(name, path.read_bytes())
+        found["Add a tenth"] = job(update=True)
+        source.delete(added)
+        found |= {"Remove it": job(update=True), "Overwrite": job(overwrite=True)}
+        found["`clean`"] = _timed(partial(main, ["clean", output]))
+        _remove(place.root)
+        return found
+
+    def line(place: Place, name: str) -> tuple[str, Timings, Timings]:
+        case = CASES[name]
+        count, (few, many) = bench.count(case.count), _inputs(bench, case)
+        _, small, large = (timings(place, case, *own) for own in ((few, count), (few, count), (many, 10 * count)))
+        return name, small, large
+
+    with _places(bench) as places:
+        for place in places:
+            yield from _table(
+                bench, f"Changing, on {place.name}", (line(place, n) for n in ("folders, jpeg", "tar, jpeg"))
+            )
+
+
 def _read(case: Case, uri: str, scratch: Path) -> Timings:
     import ray.data
     import torch
@@ -130,12 +164,14 @@ def _read(case: Case, uri: str, scratch: Path) -> Timings:
     data = cold()
     order = np.random.default_rng(0).permutation(len(data)).tolist()
     halves = any(column.dtype == "float16" for column in data.manifest.columns)
-    in_loader = {"sample": case.sample, "dtype": torch.float16 if halves else torch.uint8}
-    decoder = partial(prep.decoder, uri, dtype="float32" if halves else "uint8")
+    options = {"sample": case.sample, "crop": case.crop}
+    in_loader = options | {"dtype": torch.float16 if halves else torch.uint8}
+    decoder = partial(prep.decoder, uri, crop=case.crop, dtype="float32" if halves else "uint8")
     calls: dict[str, Callable[[], object]] = {
         "`Dataset[i]`": lambda: _drain(map(cold().__getitem__, order)),
-        "`batches`": lambda: _drain(cold().batches(256, shuffle=True, sample=case.sample)),
+        "`batches`": lambda: _drain(cold().batches(256, shuffle=True, **options)),
         "`Loader`": lambda: _drain(prep.Loader(cold(), 256, **in_loader)),
+        "With a transform": lambda: _drain(prep.Loader(cold(), 256, transform=dict, **in_loader)),
         "`decoder`": lambda: _drain(ray.data.read_parquet(uri).map_batches(decoder()).iter_batches()),
         "`inspect`": partial(main, ["inspect", uri, "--json"]),
         "`verify`": partial(main, ["verify", uri]),
@@ -165,4 +201,4 @@ def reading(bench: Bench) -> Iterator[str]:
             yield from _table(bench, f"Reading from {place.name}", lines)
 
 
-MEASUREMENTS = [preparing, reading]
+MEASUREMENTS = [preparing, changing, reading]

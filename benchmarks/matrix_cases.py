@@ -1,14 +1,16 @@
 """The inputs of the matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import prep
+from benchmarks.laid_out import write_laid_out
 from benchmarks.made import CONTAINERS, photos, write_clouds, write_digits, write_episodes
 
 
@@ -25,6 +27,14 @@ class Case:
     read: bool = False
     """Readers see only the output, so one source for each kernel and encoding goes through them."""
     sample: Any = None
+    layout: dict[str, Any] = field(default_factory=dict)
+    """The job's settings for how the input is laid out."""
+    crop: Any = None
+
+    @property
+    def flags(self) -> list[str]:
+        flags = ([f"--{name.replace('_', '-')}", *np.atleast_1d(own)] for name, own in self.layout.items())
+        return [*self.command, *chain.from_iterable(flags)]
 
 
 def _histogram(data: bytes) -> dict[str, Any]:
@@ -38,6 +48,13 @@ def _images(form: str, encoding: str, dtype: str = "uint8") -> Case:
     kernel = prep.Images(width=128, height=96, encoding=encoding, dtype=dtype)
     command = ("images", "--width", "128", "--height", "96", "--encoding", encoding, "--dtype", dtype)
     return Case(form, make, 1000, "photos", kernel, command, read=form == "folders")
+
+
+def _laid_out(form: str, **layout: Any) -> Case:
+    """Photos that keep their shape."""
+    make, kernel = partial(write_laid_out, form=form), prep.Images(longest=160, encoding="jpeg")
+    command, read = ("images", "--longest", "160", "--encoding", "jpeg"), form in ("table", "masks", "coco")
+    return Case(form, make, 1000, "photos", kernel, command, read, layout=layout, crop=prep.RandomResizedCrop(96))
 
 
 def _episodes(form: str, count: int, steps: int, frames: bool = False, sample: prep.Windows | None = None) -> Case:
@@ -54,6 +71,12 @@ CASES = {
     **{f"{form}, jpeg": _images(form, "jpeg") for form in CONTAINERS},
     "folders, raw": _images("folders", "raw"),
     "folders, float16": _images("folders", "raw", "float16"),
+    "a pattern with splits": _laid_out("names", pattern="{split}/{label}_*.jpg", exclude="*_thumb*"),
+    "a table of label sets": _laid_out("table", table="labels.csv", label_column="tags", label_separator="|"),
+    "WebDataset": _laid_out("webdataset"),
+    "stereo pairs": _laid_out("stereo", images=("left", "right")),
+    "masks": _laid_out("masks"),
+    **{f"{form} boxes": _laid_out(form, layout=form) for form in ("coco", "yolo", "voc")},
     "idx, raw": Case("idx", write_digits, 5000, "digits", prep.Images(), ("images",)),
     "custom": replace(_images("folders", "raw"), kernel=prep.Custom(_histogram), command=()),
     "npz episodes": _episodes("npz", 40, 1000, sample=prep.Windows(40, shift=4)),

@@ -20,7 +20,7 @@ from benchmarks.harness import GLINT, PYTHON, Bench, Row, run
 from benchmarks.simulated import Planned, Simulated
 from prep.sources.formats.recordio import MAGIC
 from prep.storage.local import LocalFolder
-from prep.storage.s3 import listing_page
+from prep.storage.objects import listing_page
 from prep.tools.made_faces import faces, record
 
 IMAGES, IDENTITIES = 17_091_657, 360_232

@@ -29,7 +29,7 @@ def train(settings: dict[str, Any]) -> None:
     for epoch in range(first, settings["epochs"]):
         losses = []
         for batch in data.iter_torch_batches(batch_size=settings["batch_size"], drop_last=True):
-            loss = trained(batch["image"], batch["label"])
+            loss = trained(settings["normalise"](batch)["image"], batch["label"])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -62,11 +62,12 @@ def main(
     info = prep.Dataset(data)
     ray.cloudpickle.register_pickle_by_value(face_model)  # Workers need not have this folder.
     ray.data.DataContext.get_current().enable_progress_bars = False
-    faces = ray.data.read_parquet(info.uri, shuffle="files").map_batches(prep.decoder(data, flip=True))
+    faces = ray.data.read_parquet(info.uri, shuffle="files").map_batches(prep.decoder(data, flip=True, dtype="uint8"))
     ray.train.torch.TorchTrainer(
         train,
         train_loop_config={
             "model": (info.num_classes, *info.image_size, small),
+            "normalise": prep.normaliser(data),
             "epochs": epochs,
             "batch_size": batch_size,
         },

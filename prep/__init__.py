@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from prep.kernels.points import Points as Points
     from prep.kernels.videos import Videos as Videos
     from prep.load.adapters.decoder import decoder as decoder
+    from prep.load.adapters.normaliser import normaliser as normaliser
     from prep.load.dataset import Dataset as Dataset
     from prep.load.loader import Loader as Loader
     from prep.load.pipeline.crops import CenterCrop as CenterCrop
@@ -55,6 +56,7 @@ _HOMES = {
     "RandomPoints": "load.samplers.random_points",
     "Dataset": "load.dataset",
     "decoder": "load.adapters.decoder",
+    "normaliser": "load.adapters.normaliser",
     "Loader": "load.loader",
     "CenterCrop": "load.pipeline.crops",
     "RandomCrop": "load.pipeline.crops",

@@ -1,4 +1,4 @@
-"""Libraries that only some inputs need."""
+"""Libraries that only some inputs and stores need."""
 
 from importlib import import_module
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from prep.errors import PrepError
 
 _EXTRAS = {
-    "av": ("Video", "PyAV", "video"),
-    "h5py": ("HDF5", "h5py", "hdf5"),
-    "laspy": ("LAS and LAZ", "laspy", "las"),
-    "lazrs": ("LAZ", "lazrs", "las"),
+    "av": ("Reading video", "PyAV", "video", "av"),
+    "h5py": ("Reading HDF5", "h5py", "hdf5", "h5py"),
+    "laspy": ("Reading LAS and LAZ", "laspy", "las", "laspy"),
+    "lazrs": ("Reading LAZ", "lazrs", "las", "lazrs"),
+    "azure": ("az://", "Azure's libraries", "azure", "azure-identity azure-storage-blob"),
 }
 
 
@@ -18,10 +19,10 @@ def import_extra(module: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        if error.name != module:
+        if not f"{module}.".startswith(f"{error.name}."):
             raise
-        what, library, extra = _EXTRAS[module]
+        what, library, extra, packages = _EXTRAS[module.partition(".")[0]]
         raise PrepError(
-            f"Reading {what} needs {library}. Install prep with the extra [{extra}], or run `pip install {module}`, "
+            f"{what} needs {library}. Install prep with the extra [{extra}], or run `pip install {packages}`, "
             "on the workers too."
         ) from None

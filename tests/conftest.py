@@ -1,4 +1,4 @@
-"""Shared fixtures. Importing this also keeps Ray and the AWS clients away from cloud metadata addresses."""
+"""Shared fixtures. Importing this also keeps Ray and the clouds' clients away from cloud metadata addresses."""
 
 import os
 import tempfile
@@ -7,7 +7,8 @@ from pathlib import Path
 
 _home = tempfile.TemporaryDirectory(prefix="prep-home-", ignore_cleanup_errors=True)
 Path(_home.name, "ray_bootstrap_config.yaml").write_text("{}")  # Without it, a Ray head asks which cloud it is on.
-for _name in [name for name in os.environ if name.startswith(("AWS_", "PREP_")) or name == "RAY_ADDRESS"]:
+_OWN = "AWS_", "AZURE_", "CLOUDSDK_", "GOOGLE_", "PREP_", "RAY_ADDRESS"
+for _name in [name for name in os.environ if name.startswith(_OWN)]:
     del os.environ[_name]
 os.environ.update(
     HOME=_home.name,
@@ -25,6 +26,10 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+    AZURE_STORAGE_SERVICE_ENDPOINT="http://127.0.0.1:9",
 )
 
 import boto3
@@ -34,6 +39,8 @@ from hypothesis import HealthCheck, settings
 from support import ROOT, SMALL, build
 
 from prep.tools import made_faces
+
+pytest_plugins = ["stores"]
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -10,7 +10,8 @@ from prep.format.manifest import read_splits
 from prep.load.read.cache import Cache
 from prep.load.read.shard_reader import ShardReader
 from prep.machine import usable_cpus, usable_memory
-from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage import FIRST_CONTACT, names_a_store, open_folder
+from prep.storage.clouds import cloud_of
 from prep.tools import frameworks
 from prep.tools.stages import measure_stages
 from prep.words import printable, size_in_words, time_in_words
@@ -28,7 +29,7 @@ def doctor(output: str | None = None, /, cpu: bool = False) -> None:
     It exits with 1 if it finds something to fix.
 
     Args:
-        output: A data set or a folder of splits, local or s3://.
+        output: A data set or a folder of splits, local or in a bucket.
         cpu: Training on the CPU is meant, so look for no GPU.
     """
     seen = [] if cpu else list(map(frameworks.gpus_of, frameworks.installed()))
@@ -76,16 +77,18 @@ def _machine() -> Iterator[Check]:
 
 def _buckets(output: str | None) -> Iterator[Check]:
     places = (output, os.environ.get("PREP_INPUT"), os.environ.get("PREP_OUTPUT"))
-    folders = [
-        open_folder(uri, FIRST_CONTACT) for uri in dict.fromkeys(places) if uri and uri.lower().startswith("s3://")
-    ]
+    folders = [open_folder(uri, FIRST_CONTACT) for uri in dict.fromkeys(places) if uri and names_a_store(uri)]
     if not folders:
-        yield "S3", True, "not tried: neither the data set, $PREP_INPUT nor $PREP_OUTPUT is on S3"
+        yield "storage", True, "not tried: neither the data set, $PREP_INPUT nor $PREP_OUTPUT is in an object store"
     for folder in folders:
         try:
-            yield "S3", True, f"can list {folder.uri}" + (", which is empty" if not folder.peek() else "")
+            yield (
+                cloud_of(folder.uri).name,
+                True,
+                f"can list {folder.uri}" + (", which is empty" if not folder.peek() else ""),
+            )
         except PrepError as error:
-            yield "S3", False, str(error)
+            yield cloud_of(folder.uri).name, False, str(error)
 
 
 def _feeding(stored: ShardReader, gpu: bool) -> None:

@@ -24,7 +24,9 @@ def parse(defaults: Job, args: Sequence[str] | None = None, *, demo: bool = Fals
     fields: list[Any] = [("kernel", Annotated[type(defaults.kernel), tyro.conf.OmitArgPrefixes])]
     if demo:
         fields.append(("demo", Annotated[bool, tyro.conf.arg(help="Run on a small set of made-up faces.")], False))
-    help_text = "A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."
+    help_text = (
+        "A folder or a file, local or in a bucket, or several on one disk or in one bucket. Defaults to $PREP_INPUT."
+    )
     fields.append(("input", Annotated[tuple[str, ...], tyro.conf.arg(metavar="PATH ...", help=help_text)], ()))
     inputs = tuple(filter(None, [defaults.input])) if isinstance(defaults.input, str) else tuple(defaults.input)
     unchecked = {"__post_init__": lambda _: None}

@@ -4,7 +4,7 @@ import json as jsonlib
 from pathlib import Path
 
 from prep.errors import PrepError
-from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage import FIRST_CONTACT, names_a_store, open_folder
 from prep.words import counted, printable, size_in_words
 
 _MOST_SHOWN = 20
@@ -15,7 +15,7 @@ def inspect(output: str, /, json: bool = False) -> None:
     """Show a data set's main figures, or how far its job has come.
 
     Args:
-        output: The data set, local or s3://.
+        output: The data set, local or in a bucket.
         json: Print all figures, with every reject, as JSON.
     """
     from prep.tools.inspect import describe
@@ -28,7 +28,7 @@ def verify(output: str, /) -> None:
     """Read a whole data set: check its checksums, index and counts, and look for stray files and splits that disagree.
 
     Args:
-        output: The data set, or the folder of splits, local or s3://.
+        output: The data set, or the folder of splits, local or in a bucket.
     """
     from prep.tools.verify import verify
 
@@ -53,13 +53,13 @@ def report(output: str, /, to: Path = Path("report.html")) -> None:
     """Write one self-contained page: samples, class balance, rejects, duplicates and the recipe.
 
     Args:
-        output: The data set, or the folder of splits, local or s3://.
+        output: The data set, or the folder of splits, local or in a bucket.
         to: The page to write.
     """
     from prep.tools.report import report_page
 
-    if to.parts[:1] == ("s3:",):
-        raise PrepError("--to must be a local file. Copy the page to S3 afterwards.")
+    if names_a_store(str(to)):
+        raise PrepError("--to must be a local file. Copy the page to the bucket afterwards.")
     page = report_page(output)
     try:
         if to.is_file() and _REPORT_MARK not in to.read_bytes()[:1000] and to.stat().st_size:
@@ -76,7 +76,7 @@ def clean(output: str, /) -> None:
     Readers of an older version fail, and so does a job that is running on this output.
 
     Args:
-        output: The data set, or the folder of splits, local or s3://.
+        output: The data set, or the folder of splits, local or in a bucket.
     """
     from prep.tools.clean import clean
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from prep.errors import PrepError
 from prep.format import names
 from prep.format.manifest import Manifest, read_json, read_splits
-from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage import FIRST_CONTACT, is_bucket, open_folder
 from prep.storage.folder import Denied, Folder
 from prep.words import some
 
@@ -74,7 +74,7 @@ def _members(folder: Folder, split: str | None) -> Iterator[tuple[Version, Membe
     """A data set's history, from its own folder or from the one above. `split` is as its newest manifest has it."""
     parent, _, name = folder.uri.rpartition("/")
     homes = [(folder, "")]
-    if split != "" and parent != "s3:/":
+    if split != "" and not is_bucket(folder.uri):
         homes.insert(0 if split else 1, (open_folder(parent or "/", FIRST_CONTACT), name))
     for root, own in homes:
         versions = history(root)

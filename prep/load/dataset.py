@@ -42,12 +42,12 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """The rows of a finished data set, local or on S3. Opening one reads its manifest and its class
+    """The rows of a finished data set, local or in a bucket. Opening one reads its manifest and its class
     names, and checks that every shard is there. It stays with the version that it opened: the newest, or the kept
     one whose number is `version`.
 
     It is a map-style data set for a stock torch `DataLoader`, forked or spawned, and is safe to share between
-    threads. `cache_dir` and `cache_bytes` set the disk cache for S3, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
+    threads. `cache_dir` and `cache_bytes` set the disk cache, in place of $PREP_CACHE_DIR and $PREP_CACHE_GB.
     `transform` makes a dict of each row's dict, whose images are uint8 HWC. Every reader of this object applies it.
 
     `select`, `split`, `unique`, `balanced` and `prep.mix` give data sets too, and copy nothing. Where the rows differ
@@ -255,7 +255,7 @@ class Dataset:
         return self.choosing(Balanced(among, class_labels(self.stores, among.items, "balanced()")))
 
     def save(self, uri: str | os.PathLike[str]) -> Dataset:
-        """Copy the rows to a new or empty folder, local or s3://, as a plain data set, and open that.
+        """Copy the rows to a new or empty folder, local or in a bucket, as a plain data set, and open that.
 
         The transform is not applied. The result has it too.
         """

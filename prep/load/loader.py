@@ -25,7 +25,7 @@ class Loader(Stream, TakesSteps):
     thread at a time.
 
     Args:
-        data: A data set, or its path or s3:// URI.
+        data: A data set, or its path or URI.
         batch_size: For each rank.
         shuffle: Off, samples come in stored order.
         seed: With the epoch, it fixes the order and every random draw. Give all ranks the same.

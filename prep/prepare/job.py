@@ -11,18 +11,25 @@ from prep.errors import PrepError
 from prep.kernels import Kernel, Recipe
 from prep.settings import check_settings
 from prep.sources.layout import LISTS, Layout
+from prep.storage.clouds import Cloud
 
 _IN_THE_RECIPE = ("class_order", "order", "seed", "shard_rows")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """In dollars, for a dry run. The defaults are about those of S3 and of spot machines in us-east-1."""
+    """In dollars, for a dry run."""
 
     cpu_hour: float = 0.02
-    thousand_gets: float = 0.0004
-    thousand_puts: float = 0.005
-    gb_month: float = 0.023
+    """About that of a spot machine."""
+    thousand_gets: float | None = None
+    """By default, this and the next two are the list prices of the store that the job uses."""
+    thousand_puts: float | None = None
+    gb_month: float | None = None
+
+    def of(self, name: str, cloud: Cloud) -> float:
+        given: float | None = getattr(self, name)
+        return getattr(cloud, name) if given is None else given
 
     def __post_init__(self) -> None:
         check_settings(self, **dict.fromkeys(vars(self), (0, 1000)))
@@ -33,9 +40,9 @@ class Job(Layout):
     """Turn every sample under `input` into a row with `kernel`, and store the rows under `output`."""
 
     input: str | Sequence[str] = ""
-    """A folder or a file, local or s3://, or several on one disk or in one bucket. Defaults to $PREP_INPUT."""
+    """A folder or a file, local or in a bucket, or several on one disk or in one bucket. Defaults to $PREP_INPUT."""
     output: str = ""
-    """A new or empty folder, local or s3://, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
+    """A new or empty folder, local or in a bucket, or this job's own output, to resume. Defaults to $PREP_OUTPUT."""
     kernel: Kernel
     class_order: Literal["natural", "text"] = "natural"
     """natural puts id_10 after id_9; text is torchvision's order."""

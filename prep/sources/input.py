@@ -19,7 +19,7 @@ from prep.sources.choices import Choices
 from prep.sources.layout import Layout
 from prep.sources.pattern import Mask, excluded_by
 from prep.sources.schema import Schema
-from prep.storage import open_folder
+from prep.storage import is_bucket, open_folder
 from prep.storage.folder import Folder, listing_batch
 from prep.storage.walk import SPECIAL
 
@@ -259,7 +259,7 @@ def find_input(uri: str, retry_timeout: float) -> tuple[str, str | None]:
         )
     if folder.peek():
         return folder.uri, None
-    if folder.remote and parent != "s3:/" and open_folder(parent, retry_timeout).stat(name):
+    if folder.remote and not is_bucket(folder.uri) and open_folder(parent, retry_timeout).stat(name):
         return parent, name
     hint = (
         " Give the folder that holds the files, and choose among them with --pattern."

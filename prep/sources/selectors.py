@@ -77,7 +77,7 @@ def _relative(input: Input, where: str) -> str:
 
 
 def _from(home: str, uri: str) -> str:
-    if ("://" in home) != ("://" in uri) or ("://" in uri and home.split("/")[2] != uri.split("/")[2]):
+    if ("://" in home) != ("://" in uri) or ("://" in uri and home.split("/")[:3] != uri.split("/")[:3]):
         raise PrepError(f"{uri} must be on the same disk or in the same bucket as the input, {home}.")
     return posixpath.relpath(f"/{uri.rpartition('://')[2]}", f"/{home.rpartition('://')[2]}")
 

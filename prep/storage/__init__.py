@@ -3,6 +3,7 @@
 import os
 
 from prep.errors import PrepError
+from prep.storage.clouds import CLOUDS
 from prep.storage.folder import Folder
 
 RETRY_TIMEOUT = 600.0
@@ -13,16 +14,30 @@ FIRST_CONTACT = 5.0
 
 
 def open_folder(uri: str | os.PathLike[str], retry_timeout: float = RETRY_TIMEOUT) -> Folder:
-    """The folder at a local path or an `s3://` URI. It need not exist, and nothing is contacted yet."""
+    """The folder at a local path or an object store's URI. It need not exist, and nothing is contacted yet."""
     text = os.fspath(uri)
     scheme, found, rest = text.partition("://")
-    if found and scheme.lower() == "s3":
-        from prep.storage.s3 import S3Folder
+    if found and scheme.lower() in CLOUDS:
+        from prep.storage.objects import ObjectFolder
 
         bucket, _, prefix = rest.partition("/")
-        return S3Folder(bucket, "/".join(filter(None, prefix.split("/"))), retry_timeout)
-    if (found and scheme.lower() != "file") or text.lower().startswith("s3:"):
-        raise PrepError(f"{text} is neither a local path nor an s3:// URI, which are what prep can reach.")
+        return ObjectFolder(CLOUDS[scheme.lower()], bucket, "/".join(filter(None, prefix.split("/"))), retry_timeout)
+    if (found and scheme.lower() != "file") or names_a_store(text):
+        raise PrepError(
+            f"{text} is not a place that prep can reach. Give a local path, or a URI such as s3://BUCKET/FOLDER, "
+            "gs://BUCKET/FOLDER or az://CONTAINER/FOLDER."
+        )
     from prep.storage.local import LocalFolder
 
     return LocalFolder(os.path.abspath(os.path.expanduser(rest if found else text)))
+
+
+def names_a_store(uri: str) -> bool:
+    """Whether it begins as an object store's URI does. A `Path` made of one has lost a slash."""
+    scheme, colon, _ = uri.lower().partition(":")
+    return bool(colon) and scheme in CLOUDS
+
+
+def is_bucket(uri: str) -> bool:
+    """Whether a folder's URI is that of a whole bucket, which has no folder above it."""
+    return names_a_store(uri) and uri.count("/") == 2

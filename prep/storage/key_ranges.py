@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.storage.folder import PAGE
-from prep.storage.s3_retry import first_done
+from prep.storage.retry import first_done
 
 _ALPHABETS = (string.digits, string.ascii_uppercase, string.ascii_lowercase)
 _END = chr(0x10FFFF)

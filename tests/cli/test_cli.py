@@ -47,8 +47,8 @@ def test_bad_places_fail_in_one_sentence(faces, tmp_path, out):
     assert not out.exists()
     file = write(tmp_path, {"file": b""}) / "file"
     assert fails("images", "--input", faces, "--output", file / "out").endswith("file/out: Not a directory.")
-    assert "neither a local path nor an s3://" in fails("images", "--input", faces, "--output", "s3:/one/slash")
-    assert "neither a local path nor an s3://" in fails("images", "--input", "gs://a/b", "--output", out)
+    assert "not a place that prep can reach" in fails("images", "--input", faces, "--output", "s3:/one/slash")
+    assert "not a place that prep can reach" in fails("images", "--input", "ftp://a/b", "--output", out)
 
 
 @pytest.mark.parametrize(

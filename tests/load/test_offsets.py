@@ -19,7 +19,7 @@ from prep.kernels import stored_episodes
 from prep.load.read import prefetch, shard_reader
 from prep.load.read.shard_reader import ShardReader
 from prep.load.samplers import steps
-from prep.storage.s3 import S3Folder
+from prep.storage.objects import ObjectFolder
 
 LENGTHS = [25, 3, 1, 30, 12]
 EVERY_STEP = [(e, step) for e, length in enumerate(LENGTHS) for step in range(length)]
@@ -77,7 +77,7 @@ def test_on_s3_a_second_epoch_comes_from_the_cache(data, small_window, s3, monke
     batches = prep.Dataset(s3.upload(data.uri, "d")).batches(7, sample=OFFSETS, shuffle=True, workers=0)
     first = list(batches)
     assert taken(first) == taken(data.batches(7, sample=OFFSETS, shuffle=True, workers=0))
-    monkeypatch.setattr(S3Folder, "read_span", lambda *_: pytest.fail("it was fetched again"))
+    monkeypatch.setattr(ObjectFolder, "read_span", lambda *_: pytest.fail("it was fetched again"))
     for batch in [*first, *batches]:
         check(batch, OFFSETS.offsets)
 
@@ -86,7 +86,7 @@ def test_pages_that_a_wider_request_brought_are_cached_by_themselves(data, s3, t
     reader = ShardReader(s3.upload(data.uri, "d"), None, tmp_path / "cache", None)
     first, second = (reader.shard_pages(0)[0] for _ in range(2))
     first.load(0, 3)
-    monkeypatch.setattr(S3Folder, "read_span", lambda *_: pytest.fail("it was fetched again"))
+    monkeypatch.setattr(ObjectFolder, "read_span", lambda *_: pytest.fail("it was fetched again"))
     first.load(1, 2)
     second.load(1, 2)
     assert second.content.any() and second.loaded.sum() == 1

@@ -3,9 +3,11 @@
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import ray
 import torch
+from scenes import coco, segmented
 from support import SMALL, build, by_key, opened, shards, stored, swatch, write
 
 import prep
@@ -79,6 +81,35 @@ def test_the_decoder_gives_the_users_tensors_and_flips_anew_each_pass(prepared):
         assert images.keys() == expected.keys() and 70 < len(flipped) < 170
         passes.append(flipped)
     assert passes[0] != passes[1]
+
+
+@pytest.mark.parametrize("numbers", [{}, {"mean": (0.4, 0.5, 0.6), "std": 0.2}])
+def test_pixels_that_the_trainer_normalises_equal_the_decoders_floats(prepared, numbers):
+    rows, normalise = ray.data.read_parquet(str(prepared)), prep.normaliser(prepared, **numbers)
+    floats, pixels = (
+        rows.map_batches(prep.decoder(prepared, key=True, **own)).sort("key").drop_columns(["key"]).materialize()
+        for own in (numbers, {"dtype": "uint8"})
+    )
+    for batches in ("iter_batches", "iter_torch_batches"):
+        expected, given = (list(getattr(own, batches)(batch_size=100)) for own in (floats, pixels))
+        torch.testing.assert_close(list(map(normalise, given)), expected, rtol=0, atol=0)
+    with pytest.raises(prep.PrepError, match='Give decoder dtype="uint8"'):
+        normalise(expected[0])
+
+
+def test_crops_with_masks_and_boxes_come_through_ray_as_the_decoder_makes_them(tmp_path, out):
+    build(
+        write(tmp_path / "in", coco(range(12)) | segmented(range(12))),
+        out,
+        prep.Images(longest=64, encoding="jpeg"),
+        shard_rows=5,
+    )
+    decoder = prep.decoder(out, crop=prep.RandomResizedCrop(32), flip=True, seed=3, dtype="uint8")
+    (whole,) = decoder({name: np.fromiter(own, object) for name, own in pq.read_table(out).to_pydict().items()})
+    (batch,) = ray.data.read_parquet(str(out)).map_batches(decoder).iter_torch_batches(batch_size=12)
+    assert batch["mask"].shape == (12, 32, 32) and {"image", "boxes", "box_labels"} < batch.keys() == whole.keys()
+    orders = [np.argsort([np.asarray(image).tobytes() for image in own["image"]]) for own in (batch, whole)]
+    assert all(np.array_equal(batch[name][orders[0]], whole[name][orders[1]]) for name in batch)
 
 
 def test_floats_are_not_normalised_twice_and_read_without_prep(faces, out):

@@ -18,7 +18,7 @@ from prep.prepare import produce
 from prep.prepare.commit import swap, sweep
 from prep.storage import open_folder
 from prep.storage.local import LocalFolder
-from prep.storage.s3 import S3Folder
+from prep.storage.objects import ObjectFolder
 
 pytestmark = pytest.mark.slow
 
@@ -113,7 +113,7 @@ def test_a_kill_at_any_write_leaves_one_whole_version_and_a_rerun_gives_the_same
     for writes in itertools.count():
         restore(uri, start)
         with pytest.MonkeyPatch.context() as patch:
-            dying_after(patch, S3Folder if store == "s3" else LocalFolder, writes)
+            dying_after(patch, ObjectFolder if store == "s3" else LocalFolder, writes)
             try:
                 build(source, uri, **options)
                 break

@@ -26,7 +26,7 @@ from prep.kernels import stored_episodes
 from prep.prepare.execute import spilling_rows
 from prep.sources.formats import tf_example
 from prep.sources.presets import rlds
-from prep.storage.s3 import S3Folder
+from prep.storage.objects import ObjectFolder
 
 pytestmark = pytest.mark.slow
 
@@ -176,8 +176,8 @@ def test_a_task_that_changes_begins_a_row(tmp_path, out):
 
 def test_shared_files_on_s3_are_read_by_range(tmp_path, s3, monkeypatch):
     source = lerobot(tmp_path / "in", LENGTHS)
-    uri, whole, real = s3.upload(source, "in"), [], S3Folder.read
-    monkeypatch.setattr(S3Folder, "read", lambda folder, name: (whole.append(name), real(folder, name))[1])
+    uri, whole, real = s3.upload(source, "in"), [], ObjectFolder.read
+    monkeypatch.setattr(ObjectFolder, "read", lambda folder, name: (whole.append(name), real(folder, name))[1])
     ours, theirs = (build(own, tmp_path / name, prep.Episodes()) for own, name in ((uri, "a"), (source, "b")))
     assert pq.read_table(ours) == pq.read_table(theirs) and all(name.startswith("meta/") for name in whole)
 

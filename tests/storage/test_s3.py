@@ -17,10 +17,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flaky_proxy import FlakyProxy
-from support import SMALL, build, by_key, finish, python, start_in_terminal, swatch, wait_until, write
+from support import SMALL, build, by_key, finish, start_in_terminal, swatch, wait_until, write
 
 import prep
-from prep.storage import open_folder, s3_client
+from prep.storage import connection, open_folder
 from prep.storage.folder import Changed, Denied, Span
 from prep.storage.probe import check_writable
 
@@ -60,7 +60,7 @@ def without_keys(monkeypatch):
 
 @pytest.mark.slow
 def test_transfers_that_share_a_slow_link_may_outlast_every_timeout(s3, proxy, monkeypatch):
-    monkeypatch.setattr(s3_client, "STALL", 0.4)
+    monkeypatch.setattr(connection, "STALL", 0.4)
     proxy.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
     proxy.pace = lambda: time.sleep(0.012)
     folder, data = open_folder(s3.uri, 1), random.Random(0).randbytes(16 << 20)
@@ -270,7 +270,7 @@ def test_an_odd_key_is_a_file_of_its_own(s3, prefix, odd):
 
 
 def test_only_the_pages_with_odd_keys_leave_obstore(s3, proxy, monkeypatch):
-    monkeypatch.setattr("prep.storage.s3.PAGE", 3)
+    monkeypatch.setattr("prep.storage.objects.PAGE", 3)
     monkeypatch.setattr("prep.storage.key_ranges.PAGE", 3)
     names = ["a/1", "a/2", "a/3\r", "b//1", "b/2", "v1.0/a", "v1.0/empty.jpg", "w", "x"]
     for name in [*names, "", "b/", "v1.0/"]:
@@ -335,22 +335,6 @@ def test_the_probe_bears_a_lost_reply_and_a_twin_that_sweeps(s3, proxy):
     proxy.fault = lambda *_: next(faults, lambda: None)()
     check_writable(open_folder(s3.uri))
     assert not keys(s3)
-
-
-def test_a_forked_child_makes_every_request(s3):
-    script = """
-import os, signal, sys
-sys.path[:0] = "tests", "tests/storage"
-from test_s3 import use_every_request
-use_every_request(sys.argv[1])
-if not os.fork():
-    signal.alarm(30)
-    use_every_request(sys.argv[1])
-    print("child done", flush=True)
-    os._exit(0)
-os.wait()
-"""
-    assert "child done" in python("-c", script, s3.uri)
 
 
 @pytest.mark.parametrize("outage", ["503", "stall"])

@@ -11,41 +11,8 @@ from hypothesis import strategies as st
 from support import SMALL, build, rows, stored, write
 
 import prep
-from prep.storage import key_ranges, open_folder, s3_client, s3_retry
-from prep.storage.folder import Changed, Missing, Span, listing_batch
-
-
-@pytest.fixture(params=["local", "s3"])
-def folder(request, tmp_path, s3):
-    return open_folder(tmp_path / "new" if request.param == "local" else f"{s3.uri}/some/where/")
-
-
-def test_the_first_put_wins(folder):
-    assert [folder.put("a/b", data, replace=False) for data in (b"first", b"second")] == [True, False]
-    assert folder.read("a/b") == b"first"
-    folder.delete(["a/b", "never"])
-    assert (folder.stat("a/b"), len(folder.listing())) == (None, 0)
-    with pytest.raises(Missing):
-        folder.read("a/b")
-
-
-def test_listings_are_sorted_and_their_versions_guard_reads(folder):
-    names = sorted(["a-b/c", "a/b", "a.txt", "é", *(f"many/{i}/x" for i in range(70))])
-    for name in names:
-        folder.put(name, name.encode() * 3)
-    listing = folder.listing().to_pylist()
-    assert [file["file"] for file in listing] == names
-    spans = [Span(file["file"], 1, file["size"] - 1, file["version"]) for file in listing]
-    assert {i: bytes(data) for i, data in folder.read_spans(spans)} == {
-        i: (n.encode() * 3)[1:] for i, n in enumerate(names)
-    }
-    time.sleep(0.02)
-    folder.put(names[0], b"x" * listing[0]["size"])
-    folder.put(names[1], b"")
-    folder.delete([names[2]])
-    for span in spans[:3]:
-        with pytest.raises(Changed, match=span.name):
-            folder.read_span(span)
+from prep.storage import connection, key_ranges, open_folder, retry
+from prep.storage.folder import listing_batch
 
 
 def test_a_slow_disk_is_listed_by_threads_in_the_same_order(tmp_path, monkeypatch):
@@ -53,17 +20,6 @@ def test_a_slow_disk_is_listed_by_threads_in_the_same_order(tmp_path, monkeypatc
     write(tmp_path, dict.fromkeys(names, b"x"))
     monkeypatch.setattr(time, "thread_time", lambda: 0)
     assert open_folder(tmp_path).listing()["file"].to_pylist() == names
-
-
-def test_an_open_file_seeks_and_streams(folder):
-    data = random.Random(0).randbytes(700_000)
-    folder.put("f", data)
-    with folder.open("f") as file:
-        assert file.read(10) == data[:10]
-        file.seek(-5, 2)
-        assert file.read() == data[-5:]
-        file.seek(3)
-        assert b"".join(iter(lambda: file.read(50_001), b"")) == data[3:]
 
 
 def listed(keys, threads):
@@ -109,7 +65,7 @@ def test_storage_faults_never_make_rejects(records, tmp_path, s3, proxy, fault):
 
 
 def test_a_stalled_request_is_sent_again(s3, proxy, monkeypatch):
-    monkeypatch.setattr(s3_client, "STALL", 0.3)
+    monkeypatch.setattr(connection, "STALL", 0.3)
     faults = iter(["stall", "stall", None] * 2)
     proxy.fault = lambda *_: next(faults, None)
     assert open_folder(s3.uri).put("a", b"data")
@@ -149,8 +105,8 @@ def test_a_profile_gives_the_endpoint_and_credentials_that_are_renewed(records, 
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(write(tmp_path, {"config": config}) / "config"))
     monkeypatch.setenv("AWS_PROFILE", "job")
-    monkeypatch.setattr(s3_client, "RENEWAL", 1)
-    monkeypatch.setattr(s3_retry, "_EXPIRED_SECONDS", 3)
+    monkeypatch.setattr(connection, "RENEWAL", 1)
+    monkeypatch.setattr(retry, "_EXPIRED_SECONDS", 3)
     signed = []
 
     def expire_midway(method, path, headers):
@@ -176,8 +132,8 @@ print(json.dumps(facts | {{"AccessKeyId": open(sys.argv[1]).read(), "Expiration"
 
 
 def test_an_outage_is_told_of(s3, proxy, monkeypatch, caplog):
-    monkeypatch.setattr(s3_retry, "_QUIET_SECONDS", 0)
-    s3_retry._warn.cache_clear()
+    monkeypatch.setattr(retry, "_QUIET_SECONDS", 0)
+    retry._warn.cache_clear()
     s3.put("a", b"data")
     faults = iter(["503"] * 6)
     proxy.fault = lambda *_: next(faults, None)

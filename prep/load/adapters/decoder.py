@@ -44,10 +44,12 @@ def decoder(
 ) -> Callable[[Mapping[str, Any]], Iterator[dict[str, NDArray[Any]]]]:
     """A function for `map_batches` that turns the stored rows of the data set at `uri` into arrays.
 
-    Images come out as normalised float32 NCHW, or with `dtype="uint8"` as plain pixels. `flip`, `crop`, `mean` and
-    `std` are `Loader`'s. Flips and crops are drawn anew on every pass, or with a `seed`, from that and the row's key
-    alone. Text and lists of numbers, which `iter_torch_batches` may refuse, are left out unless `key` or
-    `columns` asks for them. Boxes are padded with -1 to the most that any row has, and nothing else is padded.
+    Images come out as normalised float32 NCHW, or with `dtype="uint8"` as plain pixels, which `normaliser`
+    finishes on the training device. `flip`, `crop`, `mean` and `std` are `Loader`'s. Flips and crops are drawn anew on
+    every pass, or with a `seed`, from that and the row's key alone.
+
+    Text and lists of numbers, which `iter_torch_batches` may refuse, are left out unless `key` or `columns` asks for
+    them. Boxes are padded with -1 to the most that any row has, and nothing else is padded.
 
     The function yields its results in pieces, because Ray may pass it a whole shard: 3 GB, once decoded.
     """

@@ -52,7 +52,7 @@ class Pipeline:
         floats = [image for image in images if not image.holds_pixels]
         if floats and not normalised:
             raise PrepError(f"The images are stored as normalised {floats[0].dtype}, so they can't be given as uint8.")
-        numbers = _per_channel("mean", mean, images), _per_channel("std", std, images)
+        numbers = per_channel("mean", mean, images), per_channel("std", std, images)
         from_pixels = any(numbers) or bool(floats and spatial.crop and not spatial.crop.is_plain)
         return cls(
             ImageFormat(planar or bool(floats), normalised, on_device, *numbers, from_pixels), spatial, transforms
@@ -103,7 +103,7 @@ class Pipeline:
         return columns
 
 
-def _per_channel(name: str, given: PerChannel | None, images: Sequence[Image]) -> tuple[float, ...] | None:
+def per_channel(name: str, given: PerChannel | None, images: Sequence[Image]) -> tuple[float, ...] | None:
     if given is None:
         return None
     try:

@@ -18,7 +18,7 @@ from prep.prepare.context import Context
 from prep.prepare.plan.plan import Plan
 from prep.prepare.work import read_all
 from prep.sources.detect.splits import split_folders
-from prep.storage import FIRST_CONTACT, open_folder
+from prep.storage import FIRST_CONTACT, is_bucket, open_folder
 from prep.storage.folder import TEMPORARY, Folder, sizes_in
 from prep.words import some
 
@@ -95,7 +95,11 @@ class Output:
         parent, _, name = own.uri.rpartition("/")
         may_be_split = not own.stat(names.version(1)) and (own.stat(names.MANIFEST) or split_folders({name}))
         with suppress(PrepError):  # The job may have no right to read there.
-            if may_be_split and parent != "s3:/" and name in read_splits(open_folder(parent or "/", FIRST_CONTACT)):
+            if (
+                may_be_split
+                and not is_bucket(own.uri)
+                and name in read_splits(open_folder(parent or "/", FIRST_CONTACT))
+            ):
                 uri, within = parent or "/", name
         root, published, unreadable = open_folder(uri), {}, set()
         newest = next(history(root), None)

@@ -11,7 +11,7 @@ from prep.prepare.context import Context
 from prep.prepare.estimate.estimate import Estimate, estimate
 from prep.prepare.execute import threads as local_engine
 from prep.prepare.execute.engines import choose_engine
-from prep.prepare.execute.schedule import S3_REQUESTS_PER_SECOND, copying_seconds
+from prep.prepare.execute.schedule import copying_seconds
 from prep.prepare.job import Job
 from prep.prepare.plan.resolve import resolve
 from prep.prepare.plan.scan import Scan, Scanner, Split
@@ -20,6 +20,7 @@ from prep.prepare.plan.update import Update, plan_update
 from prep.prepare.progress import report
 from prep.sources.input import Input
 from prep.storage import open_folder
+from prep.storage.clouds import cloud_of
 from prep.words import counted, printable, size_in_words, some, time_in_words
 
 _SECONDS = 4.0
@@ -121,6 +122,8 @@ def _costs(
     )
     warming = estimates[0].warm_up_seconds if estimates else 0
     reading, writing = contexts[0].input.remote, contexts[0].output.remote
+    uris = contexts[0].input.uri, contexts[0].output.uri
+    source, target = cloud_of(*uris), cloud_of(*reversed(uris))
     puts = (_WRITES_PER_SHARD + 2 * (job.update or job.overwrite)) * shards + 2 * pieces + 16 * len(contexts)
     gets = requests * reading + (slices + len(copied) + tasks + shards) * writing
     engine = choose_engine(job.engine, gpus_of(job.kernel))
@@ -131,7 +134,7 @@ def _costs(
             listing
             + warming
             + (_RAY_START_SECONDS if ray else starting)
-            + max(work / min(cpus, tasks if ray else shards), gets / S3_REQUESTS_PER_SECOND)
+            + max(work / min(cpus, tasks if ray else shards), gets / source.requests_per_second)
         )
 
     here = (
@@ -142,19 +145,24 @@ def _costs(
     cluster, prices = wall(job.cpus, True), job.prices
     cpu = starting_cpu + warming + work + (_RAY_START_CPU_SECONDS if on_ray else here * starting)
     machines = min(job.cpus, tasks) * (cluster - listing) / 3600 * prices.cpu_hour
-    fees = (gets * prices.thousand_gets + puts * writing * prices.thousand_puts) / 1000
-    s3 = f"{gets:,} GETs and {puts * writing:,} PUTs" if reading or writing else "none"
+    get, put, month = (
+        prices.of("thousand_gets", source),
+        prices.of("thousand_puts", target),
+        prices.of("gb_month", target),
+    )
+    fees = (gets * get + puts * writing * put) / 1000
+    asked = f"{gets:,} GETs and {puts * writing:,} PUTs" if reading or writing else "none"
     if not reading and requests:
-        s3 += f" (from S3, it would take {requests:,} GETs: ${requests * prices.thousand_gets / 1000:.2f})"
+        asked += f" (from {source.name}, it would take {requests:,} GETs: ${requests * get / 1000:.2f})"
     return "\n".join(
         [
             f"CPU time   {time_in_words(cpu)}",
             f"wall time  {time_in_words(wall(here, on_ray))} here, on {here} CPUs; "
             f"{time_in_words(cluster)} on {job.cpus} CPUs",
-            f"S3         {s3}",
+            f"requests   {asked}",
             f"cost       ${machines + fees:.2f}: ${machines:.2f} for CPUs and ${fees:.2f} for requests; "
-            f"then ${stored / 1e9 * prices.gb_month:.2f} a month to store on S3",
-            f"prices     ${prices.cpu_hour:g} a CPU hour, ${prices.thousand_gets:g} for 1,000 GETs, "
-            f"${prices.thousand_puts:g} for 1,000 PUTs, ${prices.gb_month:g} a GB month (see --prices.* in --help)",
+            f"then ${stored / 1e9 * month:.2f} a month to store on {target.name}",
+            f"prices     ${prices.cpu_hour:g} a CPU hour, ${get:g} for 1,000 GETs, "
+            f"${put:g} for 1,000 PUTs, ${month:g} a GB month (see --prices.* in --help)",
         ]
     )

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from prep.prepare.context import Context
 from prep.prepare.execute.build import Batch, BuildBatches
 from prep.prepare.execute.task import Task
-
-S3_REQUESTS_PER_SECOND = 5500
-"""What S3 serves under one prefix, until it splits that prefix."""
+from prep.storage.clouds import Cloud
 
 _REQUEST_SECONDS = 150e-6
 _WAITING_SECONDS = 1e-3
@@ -58,9 +56,9 @@ def batch_tasks(number: int, context: Context, batches: Sequence[Batch]) -> list
     ]
 
 
-def useful_cpus(tasks: Sequence[Task]) -> int:
-    """One for each task, but no more than twice what S3's request rate can feed."""
+def useful_cpus(tasks: Sequence[Task], cloud: Cloud) -> int:
+    """One for each task, but no more than twice what the store's request rate can feed."""
     if not (requests := sum(task.requests for task in tasks)):
         return min(len(tasks), MOST_CPUS)
     busy = max(_VCPUS_PER_CORE * sum(task.seconds for task in tasks), requests * _WAITING_SECONDS)
-    return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * S3_REQUESTS_PER_SECOND / requests))
+    return min(len(tasks), MOST_CPUS, math.ceil(2 * busy * cloud.requests_per_second / requests))

@@ -40,7 +40,7 @@ class Task(Protocol):
 
     @property
     def requests(self) -> int:
-        """About how many it makes to S3."""
+        """About how many it makes to an object store."""
 
     @property
     def divisible(self) -> bool:
@@ -104,4 +104,4 @@ def check_worker(needs: Needs, where: str) -> None:
     unshared = needs.input if needs.input and not needs.input.remote and not needs.input.peek() else None
     if unshared := unshared or (needs.work if not needs.work.remote and not needs.work.stat(CLAIM) else None):
         place = unshared.uri.partition("/_prep/")[0]
-        raise PrepError(f"{where} does not share {place} with the driver. Use s3:// or a shared file system.")
+        raise PrepError(f"{where} does not share {place} with the driver. Use a bucket or a shared file system.")

@@ -11,9 +11,10 @@ from prep.errors import PrepError
 from prep.sources.input import Input
 from prep.sources.tables.join import probes_of
 from prep.storage import open_folder
+from prep.storage.clouds import CLOUDS
 from prep.storage.folder import Folder
 
-_OUTWARD = r"^(/|\.\./|s3://)"
+_OUTWARD = rf"^(/|\.\./|({'|'.join(CLOUDS)})://)"
 
 
 def _absolute(home: str, path: str) -> str:

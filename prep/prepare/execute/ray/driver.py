@@ -21,11 +21,12 @@ from prep.prepare.execute.schedule import useful_cpus
 from prep.prepare.execute.task import Needs, Phase
 from prep.prepare.progress import say
 from prep.serialise import serialise
+from prep.storage.clouds import cloud_of
 
 
 def run_on_cluster(phase: Phase) -> Generator[Any]:
     """An autoscaler buys a CPU for each task that queues, so no more are in flight than are useful or already fit."""
-    cpus = useful_cpus(phase.tasks)
+    cpus = useful_cpus(phase.tasks, cloud_of(*(at.uri for own in phase.needs for at in (own.input, own.work) if at)))
     if phase.gpus > max(node["Resources"].get("GPU", 0) * node["Alive"] for node in ray.nodes()):
         raise PrepError(
             f"gpus is {phase.gpus:g}, but no node of the cluster has that. Give it a type of worker with GPUs and a "
