@@ -114,3 +114,15 @@ def test_a_device_keeps_padded_frames_zero(episodes, monkeypatch):
 def test_no_option_is_ignored(prepared, options, words):
     with pytest.raises(prep.PrepError, match=words):
         prep.Dataset(prepared).batches(8, **options)
+
+
+@pytest.mark.parametrize("numbers", [{}, {"mean": MEAN, "std": 0.2}])
+def test_pixels_that_the_trainer_normalises_equal_the_decoders_floats(prepared, numbers):
+    stored = {name: np.fromiter(own, object) for name, own in pq.read_table(prepared).to_pydict().items()}
+    (floats,), (pixels,) = (prep.decoder(prepared, columns="image", **own)(stored) for own in (numbers, {"dtype": "uint8"}))
+    normalise = prep.normaliser(prepared, **numbers)
+    for form in (np.asarray, torch.from_numpy):
+        made = normalise({"image": form(pixels["image"]), "label": form(np.arange(240))})
+        torch.testing.assert_close(made, {"image": form(floats["image"]), "label": form(np.arange(240))}, rtol=0, atol=0)
+    with pytest.raises(prep.PrepError, match='Give decoder dtype="uint8"'):
+        normalise(floats)

@@ -83,20 +83,6 @@ def test_the_decoder_gives_the_users_tensors_and_flips_anew_each_pass(prepared):
     assert passes[0] != passes[1]
 
 
-@pytest.mark.parametrize("numbers", [{}, {"mean": (0.4, 0.5, 0.6), "std": 0.2}])
-def test_pixels_that_the_trainer_normalises_equal_the_decoders_floats(prepared, numbers):
-    rows, normalise = ray.data.read_parquet(str(prepared)), prep.normaliser(prepared, **numbers)
-    floats, pixels = (
-        rows.map_batches(prep.decoder(prepared, key=True, **own)).sort("key").drop_columns(["key"]).materialize()
-        for own in (numbers, {"dtype": "uint8"})
-    )
-    for batches in ("iter_batches", "iter_torch_batches"):
-        expected, given = (list(getattr(own, batches)(batch_size=100)) for own in (floats, pixels))
-        torch.testing.assert_close(list(map(normalise, given)), expected, rtol=0, atol=0)
-    with pytest.raises(prep.PrepError, match='Give decoder dtype="uint8"'):
-        normalise(expected[0])
-
-
 def test_crops_with_masks_and_boxes_come_through_ray_as_the_decoder_makes_them(tmp_path, out):
     build(
         write(tmp_path / "in", coco(range(12)) | segmented(range(12))),
