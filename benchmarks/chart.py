@@ -1,32 +1,41 @@
 """Draw docs/peers.svg from the tables in docs/performance.md: `python -m benchmarks.chart`.
 
-All bars in a panel do the same work, and come from one race. The peers are in order of speed.
+The bars of a panel come from one race, and share an axis that starts at zero. The peers are in order of speed. A peer
+whose work differs from prep's has a mark, which a note under the chart explains.
 """
 
+import math
 import re
 
 from benchmarks.harness import ROOT
 
 PANELS = {
-    "Preparing faces, whole process": {
-        "cv2 pool*": "Those faces, against a pool with simplejpeg",
+    "Preparing faces: resize and store as JPEG": {
+        "Process pool, cv2*": "Those faces, against a pool with simplejpeg",
         "FFCV, cv2*": "Those faces, against FFCV's writer",
         "FFCV, Pillow": "faces from folders, against FFCV's writer",
-        "Pillow pool": "Those faces, against a Pillow pool",
+        "Process pool, Pillow": "Those faces, against a Pillow pool",
     },
-    "Loading JPEG as flipped, normalised float32": {
+    "Loading JPEG from disk as flipped, normalised float32": {
         "FFCV": "against FFCV with its own flip",
-        "On the fly": "against resizing on the fly",
-    },
-    "Loading JPEG from MinIO as uint8, first epoch": {
-        "LitData": "against LitData",
-        "Ray Data": "against Ray Data with a shuffle buffer",
+        "DataLoader†": "against resizing on the fly",
     },
     "Loading JPEG from disk as uint8": {"FFCV": "Local `jpeg`, uint8 out, against FFCV"},
+    "Loading raw pixels from disk as uint8": {"FFCV": "Local `raw`, uint8 out, against FFCV"},
+    "Loading JPEG from MinIO as uint8, first epoch": {"LitData": "against LitData"},
 }
 """For each panel's peers, words that only their row holds."""
 
-NOTE = "Images a second on the same two cores. Longer is better. * cv2.resize does less: it does not antialias."
+NOTES = (
+    "Images a second, on the same two cores.",
+    "Longer is better. Each panel has its own scale.",
+    "* cv2.resize does less work: it does not antialias.",
+    "† PyTorch resizing the original files in every epoch, without prep.",
+    "prep also moves channels first, which FFCV and LitData skip.",
+)
+
+_WIDTH, _NAMES, _AXIS, _ROW = 900, 135, 245, 24
+"""In pixels: the picture's width, the room for a bar's name, the length of an axis, and the height of a bar's row."""
 
 
 def bars(page: str, peers: dict[str, str]) -> dict[str, int]:
@@ -43,23 +52,53 @@ def bars(page: str, peers: dict[str, str]) -> dict[str, int]:
     return {"prep": own.pop()} | dict(sorted(theirs.items(), key=lambda item: -item[1]))
 
 
+def _ticks(most: int) -> range:
+    """Round numbers from zero to at least `most`, in up to four steps."""
+    unit = 10 ** math.floor(math.log10(most / 4))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if 4 * unit * factor >= most)
+    return range(0, most + step, step)
+
+
+def _panel(title: str, rates: dict[str, int], left: int, top: int) -> list[str]:
+    ticks, zero, bottom = _ticks(max(rates.values())), left + _NAMES, top + 12 + _ROW * len(rates)
+    parts = [f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>']
+    for tick in ticks:
+        x = zero + round(_AXIS * tick / ticks[-1])
+        parts += [
+            f'<path d="M{x} {bottom}v4" stroke="#5a6577"/>',
+            f'<text x="{x}" y="{bottom + 16}" text-anchor="middle" font-size="11" fill="#5a6577">{tick:,}</text>',
+        ]
+    for i, (name, rate) in enumerate(rates.items()):
+        width, y = round(_AXIS * rate / ticks[-1]), top + 12 + _ROW * i
+        parts += [
+            f'<text x="{left}" y="{y + 13}">{name}</text>',
+            f'<rect x="{zero}" y="{y}" width="{width}" height="17" fill="{"#aab2c0" if i else "#3d6fd1"}"/>',
+            f'<text x="{zero + 5 + width}" y="{y + 13}">{rate:,}</text>',
+        ]
+    return [*parts, f'<path d="M{zero} {top + 8}V{bottom}h{_AXIS}" fill="none" stroke="#5a6577"/>']
+
+
 def chart(page: str) -> str:
-    """The SVG for a page of benchmark tables."""
-    parts = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 290" font-family="sans-serif" font-size="13">',
-        '<rect width="900" height="290" fill="white"/>',
-    ]
-    for panel, (title, peers) in enumerate(PANELS.items()):
-        rates, left, head = bars(page, peers), 8 + 450 * (panel % 2), 20 + 156 * (panel // 2)
-        parts.append(f'<text x="{left}" y="{head}" font-weight="bold">{title}</text>')
-        for i, (name, rate) in enumerate(rates.items()):
-            width, top = round(270 * rate / max(rates.values())), head + 12 + 24 * i
-            parts += [
-                f'<text x="{left}" y="{top + 13}">{name}</text>',
-                f'<rect x="{left + 95}" y="{top}" width="{width}" height="17" fill="{"#aab2c0" if i else "#3d6fd1"}"/>',
-                f'<text x="{left + 100 + width}" y="{top + 13}">{rate:,}</text>',
-            ]
-    return "\n".join([*parts, f'<text x="8" y="280" fill="#5a6577">{NOTE}</text>', "</svg>\n"])
+    """The SVG for a page of benchmark tables. Each panel, and then the notes, go under the shorter of two columns."""
+    parts, tops = [], [22, 22]
+    for title, peers in PANELS.items():
+        rates, column = bars(page, peers), tops.index(min(tops))
+        parts += _panel(title, rates, 8 + _WIDTH // 2 * column, tops[column])
+        tops[column] += 60 + _ROW * len(rates)
+    column = tops.index(min(tops))
+    for note in NOTES:
+        parts.append(f'<text x="{8 + _WIDTH // 2 * column}" y="{tops[column]}" fill="#5a6577">{note}</text>')
+        tops[column] += 18
+    height = max(tops) - 6
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}"'
+            ' font-family="sans-serif" font-size="13">',
+            f'<rect width="{_WIDTH}" height="{height}" fill="white"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
 
 
 if __name__ == "__main__":
