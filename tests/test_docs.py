@@ -14,11 +14,14 @@ import scipy.io.wavfile
 import torch
 from robot_data import frames, lerobot, video
 from scenes import coco, segmented
-from support import ROOT, build, python, write
+from support import GLINT, ROOT, build, by_key, opened, python, stored, write
 from test_episodes import play
 from test_points import sphere, text
 
 import prep
+
+sys.path.append(str(ROOT))
+from benchmarks import chart
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +50,8 @@ def run_page(page, blocks, faces, images, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     shutil.copytree(faces, data / "faces")
     shutil.copytree(faces / "id_0", data / "photos")
+    for split, number in (("train", 0), ("train", 1), ("val", 2), ("val", 3)):
+        shutil.copytree(faces / f"id_{number}", data / "imagenet" / split / f"n0{number % 2}")
     play(data / "play")
     write(data / "shapes", {"a.xyz": text(np.hstack(sphere(900)))})
     lerobot(data / "lerobot", [9, 20])
@@ -78,6 +83,54 @@ def run_page(page, blocks, faces, images, tmp_path):
         write(tmp_path, {"page.py": script + "\nprint('steps', len(steps))"}) / "page.py", cwd=tmp_path, env=path
     )
     assert ("steps 0" in said) != any(re.search(r"(?<![\w.])step\(", code) for _, code in blocks)
+
+
+def prepare_as_the_readme_does(faces, tmp_path):
+    shutil.copytree(faces, tmp_path / "data/faces")
+    (command,) = (code for _, code in runnable("README.md") if "--class-order text" in code)
+    python("-m", *shlex.split(command.replace("\\\n", "")), cwd=tmp_path)
+    return tmp_path / "out/faces"
+
+
+def test_both_sides_of_the_readmes_diff_give_the_same_tensors(faces, tmp_path):
+    """Each side draws its own order and flips, so a sample is compared as its label and both of its mirror images."""
+    prepare_as_the_readme_does(faces, tmp_path)
+    (diff,) = re.findall(r"```diff\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+    def epoch(signs):
+        code = "\n".join(line[1:] for line in diff.splitlines() if line[0] in signs).replace('"cuda"', '"cpu"')
+        before = "import torch\nsteps = []\ndef step(*tensors): steps.append(tensors)\n"
+        python("-c", f"{before}{code}\ntorch.save((num_classes, steps), 'epoch.pt')", cwd=tmp_path)
+        num_classes, steps = torch.load(tmp_path / "epoch.pt")
+        samples = sorted(
+            (int(label), *sorted(side.numpy().tobytes() for side in (image, image.flip(-1))))
+            for images, labels in steps
+            for image, label in zip(images, labels, strict=True)
+        )
+        return num_classes, [(own.dtype, own.shape) for step in steps for own in step], samples
+
+    old, new = epoch(" -"), epoch(" +")
+    assert old[:2] == new[:2] and len(old[2]) == 240
+    assert all(ours == theirs for ours, theirs in zip(new[2], old[2], strict=True))
+
+
+def test_the_glint_script_differs_from_the_exact_recipe_as_the_readme_says(faces, tmp_path):
+    exact = prepare_as_the_readme_does(faces, tmp_path)
+    python(GLINT, "--input", faces, "--output", tmp_path / "raw", "--encoding", "raw", "--class-order", "text")
+    assert stored(tmp_path / "raw") == stored(exact)
+
+    python(GLINT, "--input", faces, "--output", default := tmp_path / "default")
+    pixels, files = by_key(exact, "image"), by_key(default, "image")
+    errors = [np.asarray(opened(files[key]), int).ravel() - np.frombuffer(pixels[key], np.uint8) for key in pixels]
+    assert round(np.abs(errors).mean()) == 3
+    assert round(np.mean([len(file) for file in files.values()]) / 1000) == 5
+    assert prep.Dataset(exact).classes[:3] == ["id_0", "id_1", "id_10"]
+    assert prep.Dataset(default).classes == [f"id_{n}" for n in range(12)]
+
+
+def test_the_chart_has_the_figures_of_the_performance_page():
+    drawn = chart.chart((ROOT / "docs/performance.md").read_text())
+    assert (ROOT / "docs/peers.svg").read_text() == drawn, "Run python -m benchmarks.chart."
 
 
 def test_the_cluster_page_configures_a_stack_and_ray_takes_its_commands(s3, tmp_path, monkeypatch):
