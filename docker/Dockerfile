@@ -4,9 +4,11 @@ ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 # Ray's launcher needs rsync in every container, and ssh in the head's. User 1000 owns the files that it mounts.
+# A login shell, which KubeRay can be set to use, drops the PATH below unless profile.d restores it.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates openssh-client rsync \
     && rm -rf /var/lib/apt/lists/* \
+    && echo 'export PATH=/home/ray/venv/bin:$PATH' >/etc/profile.d/rayprep.sh \
     && useradd --create-home --uid 1000 --shell /bin/bash ray \
     && install -d -o ray -g ray /home/ray/rayprep
 USER ray
