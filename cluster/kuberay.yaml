@@ -1,4 +1,4 @@
-# Preprocessing on Kubernetes: an on-demand head that runs no tasks, and spot workers that Ray adds as the job needs them.
+# Preprocessing on Kubernetes: an on-demand head that runs no tasks, and spot workers from zero and back to zero.
 # Edit the lines marked "set:", and run `kubectl apply -f cluster/kuberay.yaml`. docs/kubernetes.md has the steps.
 apiVersion: v1
 kind: ServiceAccount
@@ -58,9 +58,8 @@ spec:
 
     workerGroupSpecs:
       - groupName: spot
-        # With no worker, the job asks for all its CPUs at once, and Ray ignores a request that exceeds maxReplicas.
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}
         template:

@@ -179,16 +179,16 @@ def test_ray_start_takes_the_start_parameters():
     assert parsed(WORKERS, "--address=head:6379")["num_cpus"] is None  # KubeRay gives it the container's limit.
 
 
-def test_rays_autoscaler_sees_a_head_without_cpus_and_workers_that_scale():
+def test_rays_autoscaler_sees_a_head_without_cpus_and_workers_from_zero():
     from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
     config = _derive_autoscaling_config_from_ray_cr({"metadata": {"name": "a", "namespace": "b"}, "spec": CLUSTER})
     types = config["available_node_types"]
     assert {name: (kind["resources"], kind["min_workers"], kind["max_workers"]) for name, kind in types.items()} == {
         "headgroup": ({"CPU": 0, "memory": 10 << 30}, 0, 0),
-        "spot": ({"CPU": 7, "memory": 12 << 30}, 1, 8),
+        "spot": ({"CPU": 7, "memory": 12 << 30}, 0, 8),
     }
-    assert config["idle_timeout_minutes"] == 2 and CLUSTER["enableInTreeAutoscaling"]
+    assert config["idle_timeout_minutes"] == 2 and CLUSTER["enableInTreeAutoscaling"] and WORKERS["replicas"] == 0
 
 
 def test_the_entrypoint_parses_as_a_job_that_can_resume(monkeypatch):
