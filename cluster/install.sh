@@ -13,8 +13,8 @@ if ! python3 -c 'import ensurepip' 2>/dev/null; then
   done
 fi
 
-wanted=(--editable '.[video,hdf5,las]')
-if [[ ${1:-} == torch ]]; then wanted=(torch==2.13.0 --editable '.[torch,video,hdf5,las]'); fi
+wanted=(--editable '.[video,hdf5,las,azure]')
+if [[ ${1:-} == torch ]]; then wanted=(torch==2.13.0 --editable '.[torch,video,hdf5,las,azure]'); fi
 if [[ ! -x ~/venv/bin/pip ]]; then
   # uv takes the Python of .python-version from this machine, or downloads it.
   python3 -m venv ~/uv

@@ -18,6 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from support import wait_until
+
 from prep.tools.made_faces import faces
 
 GLINT = Path(__file__).parent.parent / "jobs/preprocess_glint.py"
@@ -143,12 +145,12 @@ class Drill:
         self.cluster.kill(*self.cluster.nodes)
         with self._trial(nodes=0):
             driver = self._start()
-            driver.until(lambda: "Waiting for workers" in driver.said and self.cluster.requested_cpus())
-            asked = self.cluster.requested_cpus()
-            assert f"asked for {asked} CPUs" in driver.said
+            driver.until(lambda: "Waiting for workers" in driver.said)
+            asked = int(driver.said.split("asked for ")[1].split()[0])
+            driver.until(lambda: self.cluster.requested_cpus() == asked)
             self.cluster.grow_to(2)
             driver.finish()
-            assert self.cluster.requested_cpus() == 0
+            wait_until(lambda: not self.cluster.requested_cpus())
         return f"asked for {asked} CPUs, waited, finished and released them"
 
     def killed_while_waiting(self):

@@ -69,12 +69,12 @@ class LocalCluster(ExitStack):
         self._cluster.shutdown()
 
     def requested_cpus(self):
-        """What the autoscaler would read."""
-        import json
-
+        """The CPUs of the tasks that wait, as the autoscaler would read them."""
         from ray._raylet import GcsClient
+        from ray.autoscaler.v2.sdk import get_cluster_resource_state
 
-        return len(json.loads(GcsClient(self.address).internal_kv_get(b"autoscaler_resource_request") or "[]"))
+        waiting = get_cluster_resource_state(GcsClient(self.address)).pending_resource_requests
+        return sum(own.count * own.request.resources_bundle.get("CPU", 0) for own in waiting)
 
 
 def _kill_processes(nodes):

@@ -1,6 +1,7 @@
 """`Loader`, `Dataset.batches` and `prep.decoder` give the same numbers, and take or refuse every option."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from support import SMALL, build, rows
@@ -119,10 +120,14 @@ def test_no_option_is_ignored(prepared, options, words):
 @pytest.mark.parametrize("numbers", [{}, {"mean": MEAN, "std": 0.2}])
 def test_pixels_that_the_trainer_normalises_equal_the_decoders_floats(prepared, numbers):
     stored = {name: np.fromiter(own, object) for name, own in pq.read_table(prepared).to_pydict().items()}
-    (floats,), (pixels,) = (prep.decoder(prepared, columns="image", **own)(stored) for own in (numbers, {"dtype": "uint8"}))
+    (floats,), (pixels,) = (
+        prep.decoder(prepared, columns="image", **own)(stored) for own in (numbers, {"dtype": "uint8"})
+    )
     normalise = prep.normaliser(prepared, **numbers)
     for form in (np.asarray, torch.from_numpy):
         made = normalise({"image": form(pixels["image"]), "label": form(np.arange(240))})
-        torch.testing.assert_close(made, {"image": form(floats["image"]), "label": form(np.arange(240))}, rtol=0, atol=0)
+        torch.testing.assert_close(
+            made, {"image": form(floats["image"]), "label": form(np.arange(240))}, rtol=0, atol=0
+        )
     with pytest.raises(prep.PrepError, match='Give decoder dtype="uint8"'):
         normalise(floats)

@@ -105,10 +105,10 @@ def test_quotas_of_both_versions_of_cgroups_are_honoured(tmp_path, monkeypatch, 
     assert memory - psutil.Process().memory_info().rss - 1e8 < machine.usable_memory() <= memory
 
 
-def test_only_the_request_for_cpus_uses_a_private_part_of_a_library():
+def test_nothing_uses_a_private_part_of_a_library():
     private = re.compile(r"\b(unittest|ctypes\.CDLL|(ray|torch|numba|pyarrow|pa|boto3|obstore|loky)(\.\w+)*\._[a-z])")
     users = {path.name for path in Path(ROOT, "prep").rglob("*.py") if private.search(path.read_text())}
-    assert users == {"cpu_request.py"}
+    assert not users
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(faces, out):

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -15,7 +15,6 @@ import ray
 import ray.data
 
 from prep.errors import PrepError
-from prep.prepare.execute.ray.cpu_request import cpu_requester
 from prep.prepare.execute.ray.worker import Builder, build, check_node
 from prep.prepare.execute.schedule import useful_cpus
 from prep.prepare.execute.task import Needs, Phase
@@ -71,21 +70,20 @@ def _cluster_cpus() -> int:
 
 
 def _wait_for_workers(cpus: int) -> None:
-    """Ask for all the CPUs at once, until the first are there.
+    """Queue an empty task for each CPU, until the first workers are there. From then on the real tasks are the demand.
 
-    From then on the tasks that queue are the demand. Ray Data asks for those itself, and Ray would add our request.
+    Ray's autoscaler meets as much of a queue as it may, but ignores a `request_resources` that it can't meet in full.
     """
     if _cluster_cpus():
         return
-    request = cpu_requester(uuid.uuid4().hex)
+    empty = ray.remote(num_cpus=1, max_retries=0)(lambda: None)
+    queued = [empty.remote() for _ in range(cpus)]
     try:
         while not _cluster_cpus():
-            with suppress(ray.exceptions.RayError):
-                request(cpus)
             time.sleep(1)
     finally:
-        with suppress(ray.exceptions.RayError):  # Then it lapses.
-            request(0)
+        for task in queued:
+            ray.cancel(task)
 
 
 @contextmanager
