@@ -18,8 +18,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from support import wait_until
-
 from prep.tools.made_faces import faces
 
 GLINT = Path(__file__).parent.parent / "jobs/preprocess_glint.py"
@@ -150,7 +148,7 @@ class Drill:
             driver.until(lambda: self.cluster.requested_cpus() == asked)
             self.cluster.grow_to(2)
             driver.finish()
-            wait_until(lambda: not self.cluster.requested_cpus())
+            self.until_cpus_are_released()
         return f"asked for {asked} CPUs, waited, finished and released them"
 
     def killed_while_waiting(self):
@@ -159,11 +157,15 @@ class Drill:
             driver = self._start()
             driver.until(self.cluster.requested_cpus)
             driver.kill()
-            killed = time.monotonic()
-            while self.cluster.requested_cpus():
-                assert time.monotonic() < killed + 120, "the request for CPUs outlives its job"
-                time.sleep(1)
-        return f"its request for CPUs lapsed after {time.monotonic() - killed:.0f} s"
+            seconds = self.until_cpus_are_released()
+        return f"its request for CPUs ended after {seconds:.0f} s"
+
+    def until_cpus_are_released(self):
+        start = time.monotonic()
+        while self.cluster.requested_cpus():
+            assert time.monotonic() < start + 120, "the request for CPUs outlives its job"
+            time.sleep(0.2)
+        return time.monotonic() - start
 
     def nodes_killed(self, times):
         """Each time, both nodes are held at the upload of a shard. One of the times, both are killed."""

@@ -8,7 +8,6 @@ from conftest import Bucket
 from fault_drill import Drill
 from flaky_proxy import FlakyProxy
 from local_cluster import LocalCluster
-from support import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +33,7 @@ def test_nodes_may_be_lost_in_either_pass_over_archives(drill):
 
 def test_a_sample_that_kills_its_process_is_named_and_the_cpus_are_released(drill):
     drill.sample_crashes()
-    wait_until(lambda: not drill.cluster.requested_cpus())
+    drill.until_cpus_are_released()
 
 
 def test_bad_weather_on_s3_changes_no_byte(drill):
