@@ -35,6 +35,8 @@ class LocalCluster(ExitStack):
             "RAY_AUTH_MODE": "disabled",
         }
         self.enter_context(mock.patch.dict(os.environ, settings, HOME=home, RAY_TMPDIR=home))
+        # Ray numbers the files of a machine's nodes up to this, which is 20 in Python 3.14.
+        self.enter_context(mock.patch.object(tempfile, "TMP_MAX", 10_000))
         self.nodes = []
         self.start_head()
         self.callback(self.kill_head)
