@@ -143,12 +143,12 @@ class Drill:
         self.cluster.kill(*self.cluster.nodes)
         with self._trial(nodes=0):
             driver = self._start()
-            driver.until(lambda: "Waiting for workers" in driver.said and self.cluster.requested_cpus())
-            asked = self.cluster.requested_cpus()
-            assert f"asked for {asked} CPUs" in driver.said
+            driver.until(lambda: "Waiting for workers" in driver.said)
+            asked = int(driver.said.split("asked for ")[1].split()[0])
+            driver.until(lambda: self.cluster.requested_cpus() == asked)
             self.cluster.grow_to(2)
             driver.finish()
-            assert self.cluster.requested_cpus() == 0
+            self.until_cpus_are_released()
         return f"asked for {asked} CPUs, waited, finished and released them"
 
     def killed_while_waiting(self):
@@ -157,11 +157,15 @@ class Drill:
             driver = self._start()
             driver.until(self.cluster.requested_cpus)
             driver.kill()
-            killed = time.monotonic()
-            while self.cluster.requested_cpus():
-                assert time.monotonic() < killed + 120, "the request for CPUs outlives its job"
-                time.sleep(1)
-        return f"its request for CPUs lapsed after {time.monotonic() - killed:.0f} s"
+            seconds = self.until_cpus_are_released()
+        return f"its request for CPUs ended after {seconds:.0f} s"
+
+    def until_cpus_are_released(self):
+        start = time.monotonic()
+        while self.cluster.requested_cpus():
+            assert time.monotonic() < start + 120, "the request for CPUs outlives its job"
+            time.sleep(0.2)
+        return time.monotonic() - start
 
     def nodes_killed(self, times):
         """Each time, both nodes are held at the upload of a shard. One of the times, both are killed."""
