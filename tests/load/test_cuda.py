@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from scenes import coco, segmented
 from support import SMALL, build, write
 from test_episodes import play
 
 import prep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def assert_as_on_the_cpu(make):
@@ -17,7 +20,10 @@ def assert_as_on_the_cpu(make):
     for device in ("cpu", "cuda"):
         loader = make(device)
         batches[device] = [(busy @ busy, batch)[1] for _ in range(2) for batch in loader]
-    assert all(value.is_cuda for batch in batches["cuda"] for value in batch.values())
+    for on_the_gpu, on_the_cpu in zip(batches["cuda"], batches["cpu"], strict=True):
+        for name in [name for name, value in on_the_cpu.items() if isinstance(value, list)]:
+            assert on_the_gpu.pop(name) == on_the_cpu.pop(name)
+        assert all(value.is_cuda for value in on_the_gpu.values())
     torch.testing.assert_close(batches["cuda"], batches["cpu"], rtol=0, atol=0, check_device=False)
 
 
@@ -26,6 +32,53 @@ def assert_as_on_the_cpu(make):
 def test_images(prepared, resident, dtype):
     options = {"flip": True, "crop": 20, "dtype": dtype, "resident": resident, "workers": 2}
     assert_as_on_the_cpu(lambda device: prep.Loader(prepared, 17, device=device, **options))
+
+
+def scenes(folder, size=None, **settings):
+    """Images with masks and boxes. Without `size`, their sizes vary."""
+    files = coco(range(20), size=size) | segmented(range(20), size=size)
+    return build(write(folder / "in", files), folder / "out", **settings)
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "raw"])
+@pytest.mark.parametrize(
+    "crop",
+    [None, prep.RandomResizedCrop((40, 56)), prep.CenterCrop(80, resize=64), prep.RandomCrop(30, padding=6, fill=9)],
+    ids=lambda crop: type(crop).__name__,
+)
+def test_varied_sizes_with_masks_boxes_and_geometry(tmp_path, encoding, crop):
+    data = scenes(tmp_path, encoding=encoding)
+    options = {"crop": crop, "flip": True, "columns": [..., "geometry"], "workers": 0, **IMAGENET}
+    assert {"image", "mask", "boxes", "geometry"} <= next(iter(prep.Loader(data, 7, **options))).keys()
+    assert_as_on_the_cpu(lambda device: prep.Loader(data, 7, device=device, **options))
+
+
+@pytest.mark.parametrize("stored", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    "crop",
+    [
+        prep.CenterCrop(100),
+        prep.RandomCrop(64, padding=9, fill=(7, 8, 9), mask_fill=255),
+        *(prep.RandomCrop(64, padding=9, padding_mode=mode) for mode in ("edge", "reflect", "symmetric")),
+    ],
+    ids=["centre", "constant", "edge", "reflect", "symmetric"],
+)
+def test_resident_images_are_padded_and_cropped(tmp_path, stored, crop):
+    data = scenes(tmp_path, (90, 70), dtype=stored, **IMAGENET)
+    options = {"crop": crop, "flip": True, "resident": True, "columns": ["image", "mask", "geometry"]}
+    assert_as_on_the_cpu(lambda device: prep.Loader(data, 7, device=device, **options))
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_last_batch_that_is_filled_up(prepared, resident):
+    assert_as_on_the_cpu(lambda device: prep.Loader(prepared, 17, pad=True, resident=resident, device=device))
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_mix(tmp_path, resident):
+    sets = [prep.Dataset(scenes(tmp_path / fit, width=32, height=24, fit=fit)) for fit in ("cover", "pad")]
+    data, columns = prep.mix(sets, [1, 3], 50), ["image", "mask", "source"]
+    assert_as_on_the_cpu(lambda device: prep.Loader(data, 7, columns=columns, resident=resident, device=device))
 
 
 @pytest.mark.parametrize("resident", [False, True])
@@ -50,6 +103,13 @@ def test_windows(tmp_path, out, encoding):
     build(play(tmp_path / "in"), out, prep.Episodes(frames=prep.Images(encoding=encoding)), shard_rows=3)
     windows = prep.Windows(6, min_length=3, goal="frames", normalise=True)
     assert_as_on_the_cpu(lambda device: prep.Loader(out, 7, sample=windows, flip=True, mean=0.5, device=device))
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "raw"])
+def test_windows_with_offsets(tmp_path, out, encoding):
+    build(play(tmp_path / "in"), out, prep.Episodes(frames=prep.Images(encoding=encoding)))
+    windows = prep.Windows(offsets={"frames": [-1, 0], "acts": range(16)})
+    assert_as_on_the_cpu(lambda device: prep.Loader(out, 7, sample=windows, workers=0, device=device))
 
 
 def test_patches(tmp_path, out):
