@@ -48,3 +48,23 @@ def test_parent_and_child_each_have_their_own_batches(faces, out):
 def test_a_child_is_told_to_start_its_own_pass_and_the_parent_goes_on(faces, out):
     said = python("-c", _START + _GOING_ON, build(faces, out, encoding="jpeg", **SMALL))
     assert "Iterate the loader again there. 224\nparent 14" in said
+
+
+_WITHOUT_MEMFD = """
+import os, threading
+from prep.load.pipeline.shared_memory import SharedMemory
+
+vars(os).pop("memfd_create", None)
+local = threading.local()
+local.memory = SharedMemory()
+path = local.memory.path
+(forking := threading.Thread(target=lambda: os.wait() if os.fork() else os._exit(0))).start()
+forking.join()
+print("kept", os.path.exists(path))
+del local.memory
+print("removed", not os.path.exists(path))
+"""
+
+
+def test_without_memfd_a_child_leaves_the_parents_shared_file_alone():
+    assert "kept True\nremoved True" in python("-c", _WITHOUT_MEMFD)

@@ -21,6 +21,11 @@ class Message(NamedTuple):
     used: int
 
 
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child drops the objects of every other thread, but the file is not its own.
+        os.unlink(path)
+
+
 class SharedMemory:
     """A file that grows as it is needed. What is allocated from it lasts until `clear`."""
 
@@ -33,7 +38,7 @@ class SharedMemory:
             path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
         else:
             self._descriptor, path = tempfile.mkstemp(prefix="prep-batches")
-            weakref.finalize(self, os.unlink, path)
+            weakref.finalize(self, _remove, path, os.getpid())
         weakref.finalize(self, os.close, self._descriptor)
         self.path, self._mapped = path, np.empty(0, np.uint8)
         self.clear()
