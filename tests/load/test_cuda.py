@@ -133,3 +133,10 @@ def test_a_state_from_the_cpu_resumes_on_the_gpu(prepared):
     next(batches), next(batches)
     second.load_state_dict(first.state_dict())
     torch.testing.assert_close(list(second), list(batches), rtol=0, atol=0, check_device=False)
+
+
+def test_the_normaliser_works_on_the_gpu(prepared):
+    pixels, floats = (
+        next(iter(prep.Loader(prepared, 17, dtype=dtype, device="cuda"))) for dtype in (torch.uint8, torch.float32)
+    )
+    torch.testing.assert_close(prep.normaliser(prepared)(pixels), floats, rtol=0, atol=0)
