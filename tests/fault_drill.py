@@ -315,7 +315,8 @@ class Drill:
 
     def credentials_expire(self):
         with self._trial(lambda *_: "expired" if self._building() else None):
-            assert "credentials have expired" in self._start().finish(code=1)
+            said = self._start().finish(code=1)
+            assert "credentials have expired" in said, said
             self._set(None)
             self._start().finish()
         return "a clear error, and the rerun finished it"

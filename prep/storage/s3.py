@@ -50,7 +50,12 @@ class S3Connection(Connection):
         return Answer(status, str(details.get("Code") or status), details.get("Message"))
 
     def head(self, key: str) -> Object:
-        found = self._ready().head_object(Bucket=self._bucket, Key=key)
+        try:
+            found = self._ready().head_object(Bucket=self._bucket, Key=key)
+        except ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == 400:
+                self.get(key, (0, 1))  # The reply to a HEAD has no body, and so does not say that a token has expired.
+            raise
         return Object(key, found["ContentLength"], found.get("ETag"))
 
     def page(self, prefix: str, after: str, token: str | None) -> tuple[list[Object], str | None]:

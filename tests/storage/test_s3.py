@@ -355,3 +355,10 @@ def test_a_job_reads_samples_whose_keys_have_odd_parts(s3, out):
     s3.put("in/a/Icon\r", b"x")
     images = by_key(build(f"{s3.uri}/in", out), "image")
     assert {key: image[0] for key, image in images.items()} == {key: level for level, key in enumerate(keys)}
+
+
+def test_expired_credentials_are_named_by_every_request(s3, proxy):
+    proxy.fault, folder = lambda *_: "expired", open_folder(s3.uri, 0.1)
+    for request in (folder.stat, folder.read, folder.listing, lambda name: folder.put(name, b"data")):
+        with pytest.raises(prep.PrepError, match="credentials have expired"):
+            request("a")
