@@ -1,6 +1,7 @@
 """URIs to bytes: list, read by range, and put all or nothing."""
 
 import os
+import re
 
 from prep.errors import PrepError
 from prep.storage.clouds import CLOUDS
@@ -12,11 +13,18 @@ RETRY_TIMEOUT = 600.0
 FIRST_CONTACT = 5.0
 """The same for the first requests, where a failure is more often a wrong address than an outage."""
 
+_SECRET = re.compile(r"[?&](sig|x-amz-signature|x-goog-signature)=|://[^/]*:[^/]*@", re.IGNORECASE)
+
 
 def open_folder(uri: str | os.PathLike[str], retry_timeout: float = RETRY_TIMEOUT) -> Folder:
     """The folder at a local path or an object store's URI. It need not exist, and nothing is contacted yet."""
     text = os.fspath(uri)
     scheme, found, rest = text.partition("://")
+    if found and _SECRET.search(text):
+        raise PrepError(
+            f"The {scheme}:// URI holds a signature or a password, and so is not shown here. Give it without that, "
+            "and put the secret in a variable, such as AZURE_STORAGE_SAS_TOKEN or AWS_SECRET_ACCESS_KEY."
+        )
     if found and scheme.lower() in CLOUDS:
         from prep.storage.objects import ObjectFolder
 

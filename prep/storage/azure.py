@@ -1,5 +1,6 @@
 """A container in Azure Blob Storage, set up as the Azure command line would be."""
 
+import base64
 import logging
 import os
 import time
@@ -20,7 +21,7 @@ _ONE_REQUEST = 5000 << 20
 
 
 def _setting(*names: str) -> str:
-    return next(filter(None, (os.environ.get(f"AZURE_STORAGE_{name}") for name in names)), "")
+    return next(filter(None, (os.environ.get(f"AZURE_STORAGE_{name}") for name in names)), "").strip()
 
 
 class AzureConnection(Connection):
@@ -46,6 +47,10 @@ class AzureConnection(Connection):
             raise ValueError("neither AZURE_STORAGE_ACCOUNT nor AZURE_STORAGE_CONNECTION_STRING names the account")
         url, _, signature = self._client.url.partition("?")
         if key := getattr(self._client.credential, "account_key", ""):
+            try:
+                base64.b64decode(key, validate=True)
+            except ValueError:
+                raise ValueError("the account's key is not whole Base64 text, so copy it again") from None
             credentials = {"access_key": key}.copy
         elif signature:
             credentials = {"sas_token": signature}.copy

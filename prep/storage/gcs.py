@@ -33,10 +33,13 @@ class GcsConnection(Connection):
         host = os.environ.get("STORAGE_EMULATOR_HOST", "").rstrip("/") or "https://storage.googleapis.com"
         host = host if "://" in host else f"http://{host}"
         self._bucket, self._url, self._lock = bucket, f"{host}/{bucket}", threading.Lock()
+        # Google's own error would show the value, which may be the key itself.
+        if (path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")) and not os.path.isfile(path):
+            raise ValueError("GOOGLE_APPLICATION_CREDENTIALS must be the path of a file, and no file has that path")
         try:
             self._credentials, self.signed = google.auth.default(_SCOPES)[0], True
         except DefaultCredentialsError:
-            if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            if path:
                 raise
             self.signed = False
         self._session = requests.Session()

@@ -30,7 +30,7 @@ _QUERY = re.compile(r"\?\S+")
 
 _REMEDIES = {
     "NoSuchBucket": "Check the bucket's name.",
-    "ContainerNotFound": "Check the container's name.",
+    "ContainerNotFound": "Check the container's name. An az:// URI begins with the container, and not the account.",
     "BlobArchived": "It is archived. Move it to an online tier with az storage blob set-tier, then run again.",
     "InvalidObjectState": "It is archived, as in Glacier. Restore it with aws s3api restore-object, then run again.",
     "RequestTimeTooSkewed": "Set this machine's clock.",

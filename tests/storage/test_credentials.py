@@ -15,6 +15,7 @@ from support import python, write
 from test_stores import use_every_request
 
 import prep
+from prep.cli.main import main
 from prep.storage import connection, open_folder
 from prep.storage.folder import Denied
 
@@ -31,9 +32,33 @@ def test_google_credentials_that_are_wrong_are_named(on_gcs, gcs_server, monkeyp
     gcs_server.revoked = True
     with pytest.raises(prep.PrepError, match=r"refused the credentials.*The key was deleted.*gcloud auth"):
         open_folder(on_gcs.uri).read("a")
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent.json"))
-    with pytest.raises(prep.PrepError, match=r"Google Cloud settings are wrong: .*absent\.json"):
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", (tmp_path / "account.json").read_text())
+    with pytest.raises(prep.PrepError, match="must be the path of a file") as caught:
         open_folder(on_gcs.uri).read("a")
+    assert "PRIVATE" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["az://box/in?sv=1&sig=SECRET", "https://127.0.0.1:9/in?X-Amz-Signature=SECRET", "s3://name:SECRET@bucket/in"],
+)
+def test_a_secret_in_a_uri_is_refused_and_not_shown(uri, faces, out, capsys):
+    for command in (
+        ["verify", uri],
+        ["doctor", uri],
+        ["images", "--input", uri, "--output", out],
+        ["images", "--input", faces, "--output", uri],
+    ):
+        with pytest.raises(SystemExit) as caught:
+            main(list(map(str, command)))
+        said = "".join(capsys.readouterr()) + str(caught.value)
+        assert "holds a signature" in said and "SECRET" not in said
+
+
+def test_an_azure_key_that_is_cut_off_is_named(monkeypatch):
+    by_account(monkeypatch, "http://127.0.0.1:9", KEY=KEY[:-3])
+    with pytest.raises(prep.PrepError, match="key is not whole Base64"):
+        open_folder("az://box/in").peek()
 
 
 def test_the_file_of_gcloud_is_found(on_gcs, monkeypatch, tmp_path):
