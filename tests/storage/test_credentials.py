@@ -40,7 +40,7 @@ def test_google_credentials_that_are_wrong_are_named(on_gcs, gcs_server, monkeyp
 
 @pytest.mark.parametrize(
     "uri",
-    ["az://box/in?sv=1&sig=SECRET", "https://127.0.0.1:9/in?X-Amz-Signature=SECRET", "s3://name:SECRET@bucket/in"],
+    ["az://box/in?sv=1&sig=HUSH", "https://127.0.0.1:9/in?X-Amz-Signature=HUSH", "s3://name:HUSH@bucket/in"],
 )
 def test_a_secret_in_a_uri_is_refused_and_not_shown(uri, faces, out, capsys):
     for command in (
@@ -52,7 +52,7 @@ def test_a_secret_in_a_uri_is_refused_and_not_shown(uri, faces, out, capsys):
         with pytest.raises(SystemExit) as caught:
             main(list(map(str, command)))
         said = "".join(capsys.readouterr()) + str(caught.value)
-        assert "holds a signature" in said and "SECRET" not in said
+        assert "holds a signature" in said and "HUSH" not in said
 
 
 def test_an_azure_key_that_is_cut_off_is_named(monkeypatch):
