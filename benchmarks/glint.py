@@ -56,6 +56,14 @@ def against_peers(bench: Bench) -> Iterator[Row]:
     )
 
 
+def against_a_script(bench: Bench) -> Iterator[Row]:
+    """The closest race of `against_peers`, which needs no FFCV."""
+    folders = face_folders(bench, count := bench.count(500_000))
+    runners = {"opencv": partial(_pool, bench, folders, "opencv"), "auto": partial(_job, bench, folders)}
+    rates = bench.race({name: lambda run=run: count / run().seconds for name, run in runners.items()})
+    yield ratio(rates, f"{count:,} faces from folders, against {OPENCV}", "auto", "opencv", 1)
+
+
 def small_job(bench: Bench) -> Iterator[Row]:
     folders = face_folders(bench, count := bench.count(10_000))
     seconds = bench.race(
@@ -113,4 +121,4 @@ def identities_per_batch(labels: np.ndarray) -> float:
     return float(1 + np.count_nonzero(np.diff(batches), axis=1).mean())
 
 
-MEASUREMENTS = [against_peers, small_job, from_minio, worker_memory]
+MEASUREMENTS = [against_peers, against_a_script, small_job, from_minio, worker_memory]
