@@ -11,11 +11,11 @@ from benchmarks.harness import ROOT
 
 PANELS = {
     "Preparing faces: resize and store as JPEG": {
-        "Process pool, cv2*": "Those faces, against a pool with simplejpeg",
         "FFCV, cv2*": "Those faces, against FFCV's writer",
         "FFCV, Pillow": "faces from folders, against FFCV's writer",
         "Process pool, Pillow": "Those faces, against a Pillow pool",
     },
+    "Preparing faces, in a race on a slower day": {"Process pool, cv2*": "against a pool with simplejpeg"},
     "Loading JPEG from disk as flipped, normalised float32": {
         "FFCV": "against FFCV with its own flip",
         "DataLoader†": "against resizing on the fly",
