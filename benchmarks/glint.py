@@ -36,7 +36,6 @@ def against_peers(bench: Bench) -> Iterator[Row]:
             "pillow": lambda: _pool(bench, folders, "pillow").seconds,
             "ray": lambda: _job(bench, folders, "--engine", "ray").seconds,
             "local": lambda: _job(bench, folders, "--engine", "local").seconds,
-            "opencv": lambda: _pool(bench, folders, "opencv").seconds,
             "auto": lambda: _job(bench, folders).seconds,
         },
         once=("ffcv opencv", "pillow", "ray", "local"),
@@ -46,8 +45,13 @@ def against_peers(bench: Bench) -> Iterator[Row]:
         bench.fresh(name)
     rates = {name: count / value for name, value in seconds.items()}
     yield ratio(rates, f"{count:,} faces from folders, against FFCV's writer fed by Pillow", "auto", "ffcv", 2)
-    yield ratio(rates, f"Those faces, against {OPENCV}", "auto", "opencv", 1)
-    yield ratio(rates, "Those faces, against FFCV's writer fed by those two (one run)", "auto", "ffcv opencv", None)
+    yield ratio(
+        rates,
+        "Those faces, against FFCV's writer fed by simplejpeg and `cv2.resize` (one run)",
+        "auto",
+        "ffcv opencv",
+        None,
+    )
     yield ratio(rates, "Those faces, against a Pillow pool (one run)", "auto", "pillow", 2)
     for engine in ("ray", "local"):
         yield ratio(rates, f"`--engine {engine}` (one run), against FFCV's writer fed by Pillow", engine, "ffcv", None)
@@ -57,7 +61,7 @@ def against_peers(bench: Bench) -> Iterator[Row]:
 
 
 def against_a_script(bench: Bench) -> Iterator[Row]:
-    """The closest race of `against_peers`, which needs no FFCV."""
+    """The closest race, which needs no FFCV."""
     folders = face_folders(bench, count := bench.count(500_000))
     runners = {"opencv": partial(_pool, bench, folders, "opencv"), "auto": partial(_job, bench, folders)}
     rates = bench.race({name: lambda run=run: count / run().seconds for name, run in runners.items()})
@@ -121,4 +125,4 @@ def identities_per_batch(labels: np.ndarray) -> float:
     return float(1 + np.count_nonzero(np.diff(batches), axis=1).mean())
 
 
-MEASUREMENTS = [against_peers, against_a_script, small_job, from_minio, worker_memory]
+MEASUREMENTS = [against_a_script, against_peers, small_job, from_minio, worker_memory]

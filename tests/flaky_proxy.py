@@ -18,25 +18,14 @@ _ERRORS = {
 }
 
 
-class FlakyProxy(ThreadingHTTPServer):
-    """`fault(method, path, headers)` gives None, one of `FAULTS`, "409", "denied", "expired", "garbled" or "stall".
-
-    It may also give a reply of its own, as (status, code, *headers), and may edit the request's headers.
-    """
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves on a free port while it is entered."""
 
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, upstream_port):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.upstream_port = upstream_port
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.fault = lambda method, path, headers: None
-        self.route = lambda path, headers: path
-        self.pace = lambda: None
-        """Called before each 64 KiB of a body, in either direction."""
-        self.log = []
-        """(method, path, bytes in the reply) of each request that was passed on."""
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -48,6 +37,24 @@ class FlakyProxy(ThreadingHTTPServer):
 
     def handle_error(self, request, client_address):
         """Clients hang up, and are meant to."""
+
+
+class FlakyProxy(LoopbackServer):
+    """`fault(method, path, headers)` gives None, one of `FAULTS`, "409", "denied", "expired", "garbled" or "stall".
+
+    It may also give a reply of its own, as (status, code, *headers), and may edit the request's headers.
+    """
+
+    def __init__(self, upstream_port):
+        super().__init__(_Handler)
+        self.upstream_port = upstream_port
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.fault = lambda method, path, headers: None
+        self.route = lambda path, headers: path
+        self.pace = lambda: None
+        """Called before each 64 KiB of a body, in either direction."""
+        self.log = []
+        """(method, path, bytes in the reply) of each request that was passed on."""
 
     def fetched(self, part=".parquet"):
         return sum(size for method, path, size in self.log if method == "GET" and part in path)

@@ -432,7 +432,7 @@ def test_a_damaged_row_of_a_sparse_selection_raises(remote, s3):
     shard = bytearray(s3.client.get_object(Bucket=s3.name, Key=name)["Body"].read())
     shard[1000] ^= 1
     s3.put(name, bytes(shard))
-    with pytest.raises(prep.PrepError, match="fails its checksum"):
+    with pytest.raises(prep.PrepError, match="fails the checksum of a row"):
         epoch(data.select([0]))
 
 

@@ -7,30 +7,18 @@ import base64
 import hashlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from xml.sax.saxutils import escape
 
+from flaky_proxy import LoopbackServer
 
-class GcsServer(ThreadingHTTPServer):
-    daemon_threads = True
-    request_queue_size = 256
 
+class GcsServer(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.buckets, self.public, self.tokens, self.lock = {}, set(), set(), threading.Lock()
         self.issued, self.revoked, self.cache_control = 0, False, {}
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        """Clients hang up."""
 
 
 def _etag(data):

@@ -98,7 +98,7 @@ class ShardReader:
             parts: list[Bytes] = [entry[: group.size], entry[group.size :]]
         else:
             parts = [self._map(shard.name, shard.size)[group.offset : group.offset + group.size], self._read(spans[1])]
-            self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", group.offset, group.size))
+            self._read_ahead(shard, group.offset, group.size)
             if number not in self._checked and (name := _flawed(spans, group, parts)):
                 raise self._damaged(name, "fails its checksum")
         loaded = RowGroup(np.frombuffer(parts[0], np.uint8), np.frombuffer(parts[1], "<u4").reshape(group.rows, -1))
@@ -143,7 +143,7 @@ class ShardReader:
             return b"".join(read_values(entries, partial(self._read_within, content)))
 
         key = f"{group.checksum:016x}{xxhash.xxh3_64_hexdigest(rows.tobytes())}"
-        data = self._cached(key, content._replace(size=int(sizes.sum())), sound, read)
+        data = self._cached(key, content._replace(size=int(sizes.sum())), sound, read, "fails the checksum of a row")
         index[rows, :-1:2] = starts.reshape(-1, width)
         return RowGroup(np.frombuffer(data, np.uint8), index)
 
@@ -162,9 +162,6 @@ class ShardReader:
             key = xxhash.xxh3_128_hexdigest(f"{shard.checksum}/{start}/{size}".encode())
             return self._cached(key, Span(shard.name, start, size), sound, None if here is None else lambda: here)
 
-        def ahead(start: int, size: int) -> None:
-            self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", start, size))
-
         if self.cache:
             content = room_for(shard.size)
         else:
@@ -172,7 +169,7 @@ class ShardReader:
                 (self._mapped if self.stays_mapped else self._map)(shard.name, shard.size), np.uint8
             )
         loaded = checked if self.stays_mapped else np.zeros_like(checked)
-        damaged = partial(self._damaged, shard.name, "fails its checksum")
+        ahead, damaged = partial(self._read_ahead, shard), partial(self._damaged, shard.name, "fails its checksum")
         return ShardPages(content, checksums, loaded, fetch if self.cache else None, ahead, damaged), places
 
     @cached_property
@@ -188,14 +185,21 @@ class ShardReader:
 
         return lru_cache(_MOST_PAGED)(read)
 
-    def _cached(self, key: str, span: Span, sound: Check, read: Callable[[], Bytes] | None = None) -> Bytes:
+    def _cached(
+        self,
+        key: str,
+        span: Span,
+        sound: Check,
+        read: Callable[[], Bytes] | None = None,
+        finding: str = "fails its checksum",
+    ) -> Bytes:
         """The bytes of `span`, or as many that `read` gives of its file. They are checked."""
 
         def fetch() -> list[Bytes]:
             for _ in range(_FETCHES):
                 if sound(data := read() if read else self._read(span)):
                     return [data]
-            raise self._damaged(span.name, "fails its checksum")
+            raise self._damaged(span.name, finding)
 
         return self.cache.get(key, span.size, fetch, sound) if self.cache else fetch()[0]
 
@@ -330,6 +334,9 @@ class ShardReader:
         if len(data) != size:
             raise self._damaged(name, f"is damaged: it has {len(data):,} bytes, not {size:,}")
         return data
+
+    def _read_ahead(self, shard: Shard, start: int, size: int) -> None:
+        self._wherever(shard.name, lambda name: read_ahead(f"{self.folder.uri}/{name}", start, size))
 
     def _read(self, span: Span) -> Bytes:
         return self._wherever(span.name, lambda name: self.folder.read_span(span._replace(name=name)))
