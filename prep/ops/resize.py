@@ -18,9 +18,10 @@ from prep.ops.compiled import compiled
 from prep.ops.geometry import RADIUS
 from prep.ops.jpeg import Pixels
 from prep.ops.placement import Box, Size
-from prep.ops.simd import PRECISION, TILE, blend, transpose_tile
+from prep.ops.simd import LOW_BITS, PRECISION, TILE, blend, transpose_tile
 
 Taps = NDArray[np.int32]
+"""A row for each output pixel: its first input pixel, how many it reads, and their weights as `blend` takes them."""
 Pass = tuple[Callable[[Pixels, Taps, Pixels], None], Taps, tuple[int, ...]]
 
 _WIDE = 3 * TILE
@@ -95,15 +96,22 @@ def resize_window(
 @compiled
 def _one_by_one(src: Pixels, taps: Taps, vertical: bool, dst: Pixels) -> None:
     """Either pass, for an image that is too small for a vector."""
+    halves = taps.view(np.int16)
     for y, x, c in np.ndindex(dst.shape):
-        own, total = taps[y if vertical else x], 1 << (PRECISION - 1)
-        for k in range(own[1]):
-            total += own[2 + k] * np.int64(src[own[0] + k, x, c] if vertical else src[y, own[0] + k, c])
+        i, total = y if vertical else x, 1 << (PRECISION - 1)
+        for k in range(taps[i, 1]):
+            weight = halves[i, _low_half(k)] + (np.int64(halves[i, _low_half(k) + 2]) << LOW_BITS)
+            total += weight * np.int64(src[taps[i, 0] + k, x, c] if vertical else src[y, taps[i, 0] + k, c])
         dst[y, x, c] = min(255, max(0, total >> PRECISION))
 
 
+@register_jitable
+def _low_half(tap: int) -> int:
+    """Where the low bits of a weight are in a row of `Taps` that is seen as int16. The rest are two places on."""
+    return 4 + 2 * tap - (tap & 1)
+
+
 def _taps(size: int, start: float, stop: float, out_size: int, filter: str) -> Taps:
-    """A row for each output pixel: its first input pixel, how many it reads, and their weights."""
     low, high = np.float32(start), np.float32(stop)  # Pillow holds the box in single precision.
     return _weigh(size, float(low), float(high - low) / out_size, 0, out_size, RADIUS[filter])
 
@@ -128,7 +136,8 @@ def _weigh(size: int, start: float, step: float, skipped: int, out_size: int, ra
     stretch = max(step, 1.0)
     reach = radius * stretch
     weights = np.empty(2 * math.ceil(reach) + 1)
-    taps = np.zeros((out_size, 2 + len(weights)), np.int32)
+    taps = np.zeros((out_size, 3 + len(weights)), np.int32)
+    halves = taps.view(np.int16)
     for i in range(out_size):
         centre = start + (skipped + i + 0.5) * step
         first = max(int(centre - reach + 0.5), 0)
@@ -140,7 +149,8 @@ def _weigh(size: int, start: float, step: float, skipped: int, out_size: int, ra
         taps[i, 0], taps[i, 1] = first, count
         for k in range(count):
             weight = weights[k] / total if total else weights[k]
-            taps[i, 2 + k] = int(weight * (1 << PRECISION) + (-0.5 if weight < 0 else 0.5))
+            fixed = int(weight * (1 << PRECISION) + (-0.5 if weight < 0 else 0.5))
+            halves[i, _low_half(k)], halves[i, _low_half(k) + 2] = fixed & (1 << LOW_BITS) - 1, fixed >> LOW_BITS
     return taps
 
 
