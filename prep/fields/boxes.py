@@ -47,8 +47,10 @@ class Boxes(BoxValues, frozen=True):
 
 def moved(boxes: Floats, scale: Any, shift: Any, size: Any) -> Floats:
     """The boxes with x and y scaled and shifted, and clipped to a height and width. Each may be given for every box."""
-    corners = boxes.reshape(-1, 2, 2) * np.reshape(scale, (-1, 1, 2)) + np.reshape(shift, (-1, 1, 2))
-    return np.sort(corners, 1).clip(0, np.reshape(size, (-1, 1, 2))[..., ::-1]).reshape(-1, 4)
+    scale, shift, size = (np.asarray(own, np.float64).reshape(-1, 1, 2) for own in (scale, shift, size))
+    corners = boxes.reshape(-1, 2, 2) * scale + shift
+    corners.sort(1)
+    return np.asarray(np.minimum(np.maximum(corners, 0.0), size[..., ::-1]).reshape(-1, 4))
 
 
 def have_area(boxes: NDArray[Any]) -> NDArray[np.bool_]:

@@ -39,5 +39,5 @@ def _with_boxes(samples: Iterator[Sample], boxes: list[dict[str, Any]]) -> Itera
             yield sample
             continue
         own, scene = boxes[sample.row], data if isinstance(data, Scene) else _scene([(IMAGE_PART, data)])
-        found = SourceBoxes(np.reshape(own["corners"], (-1, 4)), (own["height"], own["width"]))
+        found = SourceBoxes(np.array(own["corners"]).reshape(-1, 4), (own["height"], own["width"]))
         yield sample._replace(data=replace(scene, boxes=found))

@@ -47,7 +47,7 @@ def parse(text: str) -> Annotated:
         if root.tag != "annotation":
             return bad(f"it begins with <{root.tag:.40}>, not <annotation>")
         boxes = list(map(_box, root.findall("object")))
-        height, width = (round(_number(root, f"size/{side}", 0)) for side in ("height", "width"))
+        height, width = (round(_number(root, "size", side, 0)) for side in ("height", "width"))
     except (ElementTree.ParseError, ValueError) as error:
         return bad(str(error)[:200])
     return Annotated(boxes, (height, width) if 0 < min(height, width) <= max(height, width) < 2**31 else UNSTATED)
@@ -56,20 +56,21 @@ def parse(text: str) -> Annotated:
 def _box(element: ElementTree.Element) -> Box:
     if not (name := unicodedata.normalize("NFC", (element.findtext("name") or "").strip())):
         raise ValueError("an object has no name")
-    x1, y1, x2, y2 = written = [_number(element, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+    x1, y1, x2, y2 = written = [_number(element, "bndbox", side) for side in ("xmin", "ymin", "xmax", "ymax")]
     flags = ((element.findtext(own) or "").strip().lower() in ("1", "true") for own in ("difficult", "truncated"))
     return Box(name, (min(x1, x2) - 1, min(y1, y2) - 1, max(x1, x2), max(y1, y2)), written, tuple(flags))
 
 
-def _number(element: ElementTree.Element, path: str, default: float | None = None) -> float:
-    if not (text := (element.findtext(path) or "").strip()) and default is not None:
+def _number(element: ElementTree.Element, child: str, tag: str, default: float | None = None) -> float:
+    found = element.find(child)  # A path of both would leave ElementTree's C code, and take ten times as long.
+    if not (text := "" if found is None else found.findtext(tag, "").strip()) and default is not None:
         return default
     try:
         number = float(text.replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        raise ValueError(f"{path} is {text!r:.40}, which is not a number")
+        raise ValueError(f"{child}/{tag} is {text!r:.40}, which is not a number")
     return number
 
 
