@@ -65,7 +65,7 @@ def dry_run(bench: Bench) -> Iterator[Row]:
 def figures(bench: Bench) -> Iterator[Row]:
     """What the report's figures add to the kernel: a count for each image, and measuring one image in 256."""
     images, counted = [data for _, data in faces(2048)], Counter[str]()
-    convert = prep.Images(width=96, height=112, encoding="jpeg", color="rgb").converter(counted)
+    convert = prep.Images(width=96, height=112, encoding="jpeg", color="rgb").resolve(iter(())).converter(counted)
 
     def seconds(work: Callable[[bytes], object]) -> float:
         work(images[0])

@@ -91,12 +91,17 @@ def from_minio(bench: Bench) -> Iterator[Row]:
 
 
 def through_ray(bench: Bench) -> Iterator[Row]:
-    rates = ours("ray_columns", prepared_faces(bench, bench.count(COUNT), "jpeg"), bench.fresh(), bench.repeats)
+    data = prepared_faces(bench, count := bench.count(COUNT), "jpeg")
+    measured = ours("ray_columns", data, bench.fresh(), bench.repeats)
+    rates = {way: rate for way, (rate, _) in measured.items()}
     bench.fresh()
     measure = "`read_parquet` of `jpeg` with `prep.decoder`, uint8 out, against Ray's own raw uint8 tensor column"
     yield ratio(rates, measure, "uint8", "own", 3)
     fastest = max(("normalised in tasks", "normalised by the trainer"), key=rates.get)
-    yield ratio(rates, f"The same with normalised float32 out, against that column {fastest}", "float32", fastest, 3)
+    yield ratio(rates, f"The same with `prep.normaliser`, against that column {fastest}", "normaliser", fastest, 3)
+    yield ratio(rates, "The same with float32 out of `decoder`", "float32", fastest, None)
+    detail = f"of a pass of {count / rates['uint8']:.1f} s; Ray's own column waits {measured['own'][1]:.1f} s"
+    yield Row("The wait for the first uint8 batch of each pass", measured["uint8"][1], " s", detail)
 
 
 def beside_the_trainer(bench: Bench) -> Iterator[Row]:

@@ -123,8 +123,11 @@ def ray_shuffled(uri: str) -> float:
     return sum(len(batch["label"]) for batch in batches) / (time.perf_counter() - start)
 
 
-def ray_columns(uri: str, scratch: str, rounds: str) -> dict[str, float]:
-    """Images a second, unshuffled. Ray's own column holds uint8, and is normalised in both places where it can be."""
+def ray_columns(uri: str, scratch: str, rounds: str) -> dict[str, list[float]]:
+    """For each way, images a second, and the seconds until its first batch. None shuffles.
+
+    Ray's own column holds uint8, and is normalised in both places where it can be.
+    """
 
     def in_tasks(batch: dict[str, Any]) -> dict[str, Any]:
         values = np.subtract(batch["image"], np.float32(127.5))
@@ -139,18 +142,23 @@ def ray_columns(uri: str, scratch: str, rounds: str) -> dict[str, float]:
         "normalised in tasks": read(scratch).map_batches(in_tasks),
         "normalised by the trainer": read(scratch),
         "float32": read(uri).map_batches(prep.decoder(uri)),
+        "normaliser": read(uri).map_batches(prep.decoder(uri, dtype="uint8")),
+    }
+    in_the_trainer = {
+        "normalised by the trainer": lambda batch: batch | {"image": batch["image"].float().sub_(127.5).div_(128)},
+        "normaliser": prep.normaliser(uri),
     }
 
-    def epoch(name: str) -> float:
-        start, count = time.perf_counter(), 0
-        for batch in ways[name].iter_torch_batches(batch_size=BATCH):
-            images = batch["image"]
-            count += len(images.float().sub_(127.5).div_(128) if name == "normalised by the trainer" else images)
-        return count / (time.perf_counter() - start)
+    def epoch(name: str) -> tuple[float, float]:
+        start, count, first = time.perf_counter(), 0, 0.0
+        for batch in map(in_the_trainer.get(name, dict), ways[name].iter_torch_batches(batch_size=BATCH)):
+            count, first = count + len(batch["image"]), first or time.perf_counter() - start
+        return count / (time.perf_counter() - start), first
 
     torch.set_num_threads(1)  # More would spin on the cores that Ray's tasks need.
     epoch("own"), epoch("float32")  # The workers import what they need.
-    return dict(zip(ways, np.median([list(map(epoch, ways)) for _ in range(int(rounds))], axis=0), strict=True))
+    medians = np.median([list(map(epoch, ways)) for _ in range(int(rounds))], axis=0)
+    return dict(zip(ways, medians.tolist(), strict=True))
 
 
 def ray_labels(uri: str) -> list[int]:

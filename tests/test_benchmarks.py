@@ -12,7 +12,7 @@ from support import ROOT, build
 import prep
 
 sys.path.append(str(ROOT))
-from benchmarks import chart, harness, made, photo_sets, readers
+from benchmarks import chart, estimates, harness, made, photo_sets, readers
 
 
 def test_resizing_on_the_fly_gives_what_the_loader_gives(faces, out):
@@ -24,6 +24,11 @@ def test_resizing_on_the_fly_gives_what_the_loader_gives(faces, out):
         mirrored += not torch.equal(theirs, own)
         assert theirs.dtype == own.dtype and (torch.equal(theirs, own) or torch.equal(theirs.flip(-1), own))
     assert 0 < mirrored < 240
+
+
+def test_the_cost_of_the_reports_figures_is_measured_on_the_real_kernel(tmp_path):
+    (row,) = estimates.figures(harness.Bench(tmp_path, 1, 1))
+    assert np.isfinite(row.value) and "Glint kernel" in row.measure
 
 
 def test_a_pool_workers_memory_is_seen():
