@@ -1,7 +1,7 @@
 """The threads, processes and memory that turn a rank's plan into batches on its device."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -71,8 +71,8 @@ class Producer:
     _first_types: dict[str, str] = field(default_factory=dict)
     """What the transform gave for the first batch."""
 
-    def batches(self, share: RankPlan, step: int) -> Iterator[Batch]:
-        """The rank's batches from that step on."""
+    def batches(self, passes: Iterable[tuple[RankPlan, int]]) -> Iterator[Batch]:
+        """The batches of each plan from its step on, with no pause between two plans."""
         self.device.select()
         running = self._started()
 
@@ -81,7 +81,7 @@ class Producer:
                 load = {name: self.device.send(value) for name, value in self._make(running, index).items()}
                 return _split(load, sizes), done
 
-        for batches, done in running.prefetcher.loads(share, step, self.batch_size * self.pad, make):
+        for batches, done in running.prefetcher.loads(passes, self.batch_size * self.pad, make):
             self.device.hand_over(done, (value for batch in batches for value in batch.values()))
             yield from batches
 
@@ -148,7 +148,7 @@ class Producer:
         order = Order(epochs.lanes, epochs.total, window_size(stores, self.wanted, epochs.total, False), 0, False)
         running, share = plain._started(), order.share(0, [Stage(1, self.batch_size, False)], 0)
         with device.aside():
-            loads = running.prefetcher.loads(share, 0, 0, lambda index, _: plain._make(running, index))
+            loads = running.prefetcher.loads([(share, 0)], 0, lambda index, _: plain._make(running, index))
             self.resident = Resident(loads, len(self.wanted), self.fields, kept, device)
         plain.close()
 

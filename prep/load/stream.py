@@ -7,8 +7,9 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from time import perf_counter
-from typing import Any, Self, TypedDict
+from typing import Any, Self, TypedDict, cast
 
 import msgspec
 import numpy as np
@@ -21,8 +22,8 @@ from prep.load.adapters.host import Host
 from prep.load.dataset import Dataset, opened
 from prep.load.order.class_batches import ClassEpochs
 from prep.load.order.numbering import Epochs
-from prep.load.order.order import Order, Stage
-from prep.load.order.position import Place, Position
+from prep.load.order.order import Order, RankPlan, Stage
+from prep.load.order.position import Pass, Place, Position
 from prep.load.pipeline.columns import Names, choose_columns
 from prep.load.pipeline.crops import AnyCrop, Crop
 from prep.load.pipeline.make import PerChannel, Pipeline
@@ -125,6 +126,8 @@ class Stream:
         window = window_size(dataset.stores, wanted, offered, epochs.shuffle)
         self._order = Order(epochs.lanes, epochs.total, window, int(options.get("seed", 0)), epochs.shuffle)
         self._position = Position()
+        self._begun: tuple[object, Iterator[Batch]] | None = None
+        """The pass that is expected next, and its batches."""
         if not by_steps:
             _warn_of_waste(dataset, isinstance(self._sampler, Groups) and not options.get("resident"))
         rank, world_size, self._shard = options.get("rank"), options.get("world_size"), options.get("shard")
@@ -168,6 +171,11 @@ class Stream:
             _step_reads(dataset, self._sampler, fields),
         )
         self._producer = Producer(dataset.stores, wanted, self._sampler, fields, pipeline, device, *settings)
+        self._reads_on = device.remote and not (pipeline.transforms and options.get("workers") == 0)
+        """Whether the next epoch is begun while this one ends. A GPU would otherwise wait for its first batch.
+
+        A transform in the caller's thread would gain nothing, and would miss what the caller changes between epochs.
+        """
         if options.get("resident"):
             self._producer.make_resident()
 
@@ -231,8 +239,11 @@ class Stream:
         position, stats, process = self._position, self.stats, os.getpid()
         own = position.begin(self._order, self._stage(), rank)
         try:
-            for batch in self._producer.batches(own.share, own.step):
+            batches, following = self._batches(own, rank)
+            for batch in batches:
                 own.taken += 1
+                if own.step == own.share.steps and self._reads_on:
+                    self._begun = following, batches
                 given = perf_counter()
                 stats.batches += 1
                 stats.waiting += given - asked
@@ -256,6 +267,14 @@ class Stream:
                 position.move_to(position.place)
         finally:
             own.left = True
+
+    def _batches(self, own: Pass, rank: int) -> tuple[Iterator[Batch], object]:
+        """This pass's batches, and the description of the pass into which they would run on."""
+        settings, stage = (os.getpid(), rank, self._order, self._pipeline.spatial), self._stage()
+        (expected, batches), self._begun = self._begun or (None, None), None
+        if batches is None or expected != (settings, own.share.epoch, own.stages):
+            batches = self._producer.batches(_passes(own.share, own.step, stage if self._reads_on else None, rank))
+        return batches, (settings, own.share.epoch + 1, (stage,))
 
     def state_dict(self) -> JsonObject:
         """The place of the next batch: a few plain values. Any rank's state serves them all."""
@@ -281,9 +300,13 @@ class Stream:
 
     def close(self) -> None:
         """End the workers now. They also end with the loader, and a later pass starts new ones."""
+        self._begun = None
         self._producer.close()
         if self._position.current:
             self._position.current.left = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return cast(dict[str, Any], super().__getstate__()) | {"_begun": None}
 
     def __enter__(self) -> Self:
         return self
@@ -304,6 +327,14 @@ class Stream:
         if self._shard and not self._given_rank:
             raise PrepError("shard=True needs rank and world_size here, since only Loader asks torch.distributed.")
         return self._given_rank or (0, 1)
+
+
+def _passes(share: RankPlan, step: int, later: Stage | None, rank: int) -> Iterator[tuple[RankPlan, int]]:
+    """A plan and its first step. With `later`, every following epoch in that stage comes after it."""
+    yield share, step
+    if later and step < share.steps and share.order.steps(later, rank):
+        for epoch in count(share.epoch + 1):
+            yield share.order.share(epoch, [later], rank), 0
 
 
 def _step_reads(data: Dataset, sampler: Sampler, fields: Sequence[Field]) -> StepReads | None:

@@ -127,6 +127,18 @@ def test_numbers_and_arrays_of_any_length(tmp_path, out, resident):
     assert_as_on_the_cpu(lambda device: prep.Loader(out, 7, resident=resident, columns=columns, device=device))
 
 
+def test_passes_that_were_not_expected_after_an_epoch(prepared):
+    def passes(device):
+        loader = prep.Loader(prepared, 17, flip=True, workers=0, device=device)
+        batches = [*loader, *loader]
+        loader.set_epoch(7)
+        batches += loader
+        loader.crop = 20
+        return [*batches, *loader, next(iter(loader)), *loader]
+
+    torch.testing.assert_close(passes("cuda"), passes("cpu"), rtol=0, atol=0, check_device=False)
+
+
 def test_a_state_from_the_cpu_resumes_on_the_gpu(prepared):
     first, second = (prep.Loader(prepared, 17, flip=True, device=device) for device in ("cpu", "cuda"))
     batches = iter(first)

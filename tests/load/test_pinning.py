@@ -60,7 +60,7 @@ def test_pinned_memory_is_not_reused_while_its_copy_waits():
         np.empty(1 << 20, np.int32),
         torch.ones(8192, 8192, device="cuda"),
     )
-    device.settle()
+    device.select()
     torch.cuda.synchronize()
     sent = []
     with device.aside() as done:

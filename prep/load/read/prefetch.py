@@ -5,7 +5,7 @@ A load is the samples of one batch, or of several small ones, which are made tog
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import batched, islice
@@ -122,24 +122,29 @@ class Prefetcher:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def loads[T](
-        self, share: RankPlan, step: int, pad_to: int, make: Callable[[BatchIndex, list[int]], T]
+        self, passes: Iterable[tuple[RankPlan, int]], pad_to: int, make: Callable[[BatchIndex, list[int]], T]
     ) -> Iterator[T]:
-        """From `step` on, what `make` makes of each load's samples and its batches' sizes.
+        """For each plan from its step on, what `make` makes of each load's samples and its batches' sizes.
 
         A batch that is shorter than `pad_to` is filled up with its last sample, or if empty, the epoch's first.
         """
         pending: deque[Future[T]] = deque()
         windows: deque[Window | None] = deque(maxlen=2)
-        numbering = self._epochs.numbering(share.order.seed, share.epoch)
 
-        def made(parts: Parts, sizes: list[int]) -> T:
+        def every_load() -> Iterator[tuple[RankPlan, Numbering, Parts, list[int]]]:
+            for share, step in passes:
+                numbering = self._epochs.numbering(share.order.seed, share.epoch)
+                for run in share.step_ranges(step):
+                    yield from ((share, numbering, *load) for load in self._cut(share, numbering, run, windows))
+
+        def made(share: RankPlan, numbering: Numbering, parts: Parts, sizes: list[int]) -> T:
             if lacking := max(0, pad_to - sizes[-1]):
                 window, samples = parts[-1] if sizes[-1] else (None, np.zeros(1, np.int64))
                 parts, sizes = [*parts, (window, samples[-1:].repeat(lacking))], [*sizes[:-1], pad_to]
             index = self._index(numbering, parts, (share.order.seed, share.draws))
             return make(replace(index, padding=lacking), [own * self._epochs.unit for own in sizes])
 
-        cut = (load for run in share.step_ranges(step) for load in self._cut(share, numbering, run, windows))
+        cut = every_load()
         submitted = (self._threads.submit(made, *load) for load in cut)
         try:
             pending.extend(islice(submitted, self._depth))
