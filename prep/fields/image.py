@@ -12,7 +12,7 @@ from prep.fields.deferred import reporting_damage
 from prep.fields.field import Encoded, Field, Overlay, Preview
 from prep.fields.image_batch import ImageBatch, check_sizes
 from prep.ops.jpeg import decode_jpeg, jpeg_size
-from prep.ops.normalise import denormalise, normalise
+from prep.ops.normalise import denormalise, normalise, normalise_as_halves
 from prep.ops.placement import Size
 from prep.ops.statistics import Statistics, measure
 from prep.ops.stored_values import Allocate, Numbers, StoredValues
@@ -63,7 +63,9 @@ class Image(Field, frozen=True):
         """`value` is a JPEG file if that is the encoding, and otherwise contiguous HWC pixels."""
         if self.varies and not self.compressed:
             return b"".join([_SIDES.pack(*value.shape[:2]), value])
-        return value if self.holds_pixels else normalise(value, self.mean, self.std).astype(self.dtype, copy=False)
+        if self.holds_pixels:
+            return value
+        return (normalise_as_halves if self.dtype == "float16" else normalise)(value, self.mean, self.std)
 
     def statistics(self, values: Sequence[Encoded]) -> dict[str, Statistics]:
         if not self.varies:

@@ -26,6 +26,17 @@ def normalise(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -
     return values
 
 
+def normalise_as_halves(pixels: Pixels, mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[Any]:
+    """The same, rounded to float16. Looking each level up takes a quarter of the time of NumPy's rounding."""
+    return np.stack([levels.take(pixels[..., channel]) for channel, levels in enumerate(_half_levels(mean, std))])
+
+
+@cache
+def _half_levels(mean: tuple[float, ...], std: tuple[float, ...]) -> NDArray[Any]:
+    ramp = np.arange(256, dtype=np.uint8).repeat(len(mean)).reshape(1, 256, -1)
+    return normalise(ramp, mean, std)[:, 0].astype(np.float16)
+
+
 def denormalise(values: NDArray[Any], mean: tuple[float, ...], std: tuple[float, ...]) -> Pixels:
     """The contiguous HWC pixels that one normalised CHW image, or a batch of them, was made from."""
     shift, scale = shift_and_scale(mean, std)
