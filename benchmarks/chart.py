@@ -15,7 +15,7 @@ PANELS = {
         "FFCV, Pillow": "faces from folders, against FFCV's writer",
         "Process pool, Pillow": "Those faces, against a Pillow pool",
     },
-    "Preparing faces, in a race on a slower day": {"Process pool, cv2*": "against a pool with simplejpeg"},
+    "Preparing faces, on a slower machine": {"Process pool, cv2*": "against a pool with simplejpeg"},
     "Loading JPEG from disk as flipped, normalised float32": {
         "FFCV": "against FFCV with its own flip",
         "DataLoader†": "against resizing on the fly",
@@ -27,7 +27,7 @@ PANELS = {
 """For each panel's peers, words that only their row holds."""
 
 NOTES = (
-    "Images a second, on the same two cores.",
+    "Images a second, on two cores.",
     "Longer is better. Each panel has its own scale.",
     "* cv2.resize does less work: it does not antialias.",
     "† PyTorch resizing the original files in every epoch, without prep.",
