@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from prep.tools.inspect import inspect as inspect
     from prep.tools.verify import verify as verify
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Job": "prepare.job",
