@@ -18,11 +18,12 @@ def decoded(file: BinaryIO, place: str, input: Input) -> Iterator[TextIO]:
     if encoding := input.layout.text_encoding:
         input.choices.use(text_encoding=encoding)
     else:
-        from bs4 import UnicodeDammit
+        from bs4.dammit import EncodingDetector, UnicodeDammit
 
         head = file.read(_HEAD_BYTES)
         whole_lines = head.rpartition(b"\n")[0] if len(head) == _HEAD_BYTES else head
-        encoding = UnicodeDammit(whole_lines or b" ", user_encodings=["utf-8", "cp1252"]).original_encoding or "utf-8"
+        likely = ["utf-8", EncodingDetector.find_declared_encoding(head) or "utf-8", "cp1252"]  # XML may name its own.
+        encoding = UnicodeDammit(whole_lines or b" ", user_encodings=likely).original_encoding or "utf-8"
         encoding = encoding.removesuffix("le").removesuffix("be")  # Without a byte order, Python drops the mark.
         file.seek(0)
     try:

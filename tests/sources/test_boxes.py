@@ -14,6 +14,7 @@ from support import build, encoded, opened, rows, write
 import prep
 from prep.sources.boxes import voc as voc_format
 from prep.sources.boxes import yolo as yolo_format
+from prep.sources.boxes.voc import parse as parse_voc
 
 TEN = range(10)
 FORMATS = {"coco": coco, "yolo": yolo, "voc": voc}
@@ -173,6 +174,37 @@ def test_an_update_converts_only_the_images_whose_boxes_changed(tmp_path, out):
     result = prep.run(prep.Job(input=photos, output=out, kernel=prep.Images(), update=True, engine="local"))
     assert any("2 to convert, 9 kept" in line for line in result.messages)
     assert prep.Dataset(out)["images/0.png"]["boxes"][0, 0] == scene(0)[2][0][1][0] + 1
+
+
+def one_voc_file(text):
+    files = voc([2])
+    (name,) = (name for name in files if name.endswith(".xml"))
+    return files | {name: text}
+
+
+VOC_OBJECT = "<object><name>{}</name><difficult>1.0</difficult><bndbox>{}</bndbox></object>"
+VOC_CORNERS = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+
+
+@pytest.mark.parametrize(
+    ("name", "declared", "saved"),
+    [
+        ("汽车", "gb2312", "gb2312"),
+        ("汽车", "gb2312", "utf-8"),
+        ("кот", "koi8-r", "koi8-r"),
+        ("été", "utf-8", "cp1252"),
+    ],
+)
+def test_voc_as_other_tools_write_it(tmp_path, out, name, declared, saved):
+    objects = VOC_OBJECT.format(name, VOC_CORNERS.format(2, 3, 9, 8))
+    text = f'<?xml version="1.0" encoding="{declared}"?>\n<annotation><objects>{objects}</objects></annotation>'
+    data = prep.Dataset(build(write(tmp_path / "in", one_voc_file(text.encode(saved))), out))
+    assert (data.classes, data[0]["boxes"].tolist(), data[0]["box_difficult"].tolist()) == ([name], [[1, 2, 9, 8]], [1])
+
+
+def test_a_voc_box_in_shares_of_the_sides_is_refused():
+    objects = VOC_OBJECT.format("cat", VOC_CORNERS.format(0.1, 0.2, 1, 0.9))
+    assert "shares of the image's sides" in parse_voc(f"<annotation>{objects}</annotation>").problem.detail
 
 
 def test_a_new_voc_class_follows_the_others(tmp_path, out):

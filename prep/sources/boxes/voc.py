@@ -15,6 +15,7 @@ from prep.sources.source import ScanResult
 _NAMES = r"(?i)\.xml$"
 _EXTRAS = BoxValues("box_difficult", "int64"), BoxValues("box_truncated", "int64")
 _MOST_WITHOUT = 0.1
+_YES = "1", "1.0", "true", "yes"
 
 
 def recognise(files: Files) -> bool:
@@ -46,7 +47,7 @@ def parse(text: str) -> Annotated:
             element.tag = element.tag.lower()
         if root.tag != "annotation":
             return bad(f"it begins with <{root.tag:.40}>, not <annotation>")
-        boxes = list(map(_box, root.findall("object")))
+        boxes = list(map(_box, root.iter("object")))
         height, width = (round(_number(root, "size", side, 0)) for side in ("height", "width"))
     except (ElementTree.ParseError, ValueError) as error:
         return bad(str(error)[:200])
@@ -57,7 +58,9 @@ def _box(element: ElementTree.Element) -> Box:
     if not (name := unicodedata.normalize("NFC", (element.findtext("name") or "").strip())):
         raise ValueError("an object has no name")
     x1, y1, x2, y2 = written = [_number(element, "bndbox", side) for side in ("xmin", "ymin", "xmax", "ymax")]
-    flags = ((element.findtext(own) or "").strip().lower() in ("1", "true") for own in ("difficult", "truncated"))
+    if 0 <= min(written) <= max(written) <= 1 and any(own % 1 for own in written):
+        raise ValueError(f"the box {written} is in shares of the image's sides, and VOC's are in pixels")
+    flags = ((element.findtext(own) or "").strip().lower() in _YES for own in ("difficult", "truncated"))
     return Box(name, (min(x1, x2) - 1, min(y1, y2) - 1, max(x1, x2), max(y1, y2)), written, tuple(flags))
 
 
