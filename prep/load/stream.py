@@ -225,6 +225,11 @@ class Stream:
         self._producer.check(pipeline)
         self._pipeline = pipeline
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("shuffle", "seed", "flip", "transform"):
+            raise PrepError(f"A loader's {name} is fixed when it is made. Make a new loader with {name}= instead.")
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         """This rank's steps in a whole epoch."""
         return self._order.steps(self._stage(), self._rank()[0])

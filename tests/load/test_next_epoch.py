@@ -81,3 +81,9 @@ def test_between_epochs_a_loader_can_be_pickled_and_ends_with_its_last_reference
         wait_until(lambda: making() is None)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("name", ["shuffle", "seed", "flip", "transform"])
+def test_an_option_that_cannot_change_between_epochs_says_so(data, name):
+    with pytest.raises(prep.PrepError, match=f"new loader with {name}="):
+        setattr(prep.Loader(data, 30), name, 1)
