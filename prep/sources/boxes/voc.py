@@ -65,7 +65,7 @@ def _box(element: ElementTree.Element) -> Box:
 
 
 def _number(element: ElementTree.Element, child: str, tag: str, default: float | None = None) -> float:
-    found = element.find(child)  # A path of both would leave ElementTree's C code, and take ten times as long.
+    found = element.find(child)  # A path of both would leave ElementTree's C code for its slower Python.
     if not (text := "" if found is None else found.findtext(tag, "").strip()) and default is not None:
         return default
     try:
